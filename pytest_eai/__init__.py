@@ -1,0 +1,1 @@
+"""A pytest plugin whose test target is an inference endpoint. Public names are in `api`."""

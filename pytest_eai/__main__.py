@@ -1,0 +1,3 @@
+from pytest_eai.cli.main import main
+
+raise SystemExit(main())

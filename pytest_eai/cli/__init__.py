@@ -1,0 +1,1 @@
+"""The `eai` command: one module per subcommand."""

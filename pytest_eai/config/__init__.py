@@ -1,0 +1,1 @@
+"""endpoints.yaml, suite files and profiles, read into frozen values."""

@@ -1,0 +1,1 @@
+"""Why accuracy was lost: attempt results to notes."""

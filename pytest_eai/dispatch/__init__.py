@@ -1,0 +1,1 @@
+"""Carries out a plan: the controller's queue and slots, and the workers' runners."""

@@ -1,0 +1,1 @@
+"""Eval kinds: each loads its tasks, runs one attempt and grades it."""

@@ -1,0 +1,1 @@
+"""Short checks that are not evals: preflight and token drift."""

@@ -1,0 +1,67 @@
+"""One task, one repeat, one endpoint."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from pytest_eai.records.reply import Cause
+
+# "skipped": never measured, because the endpoint was given up, the run stopped or was narrowed.
+Outcome = Literal["correct", "wrong", "errored", "ungraded", "skipped"]
+
+Sign = Literal[
+    "cut",  # a reply ended at an output limit
+    "markup",  # tool-call markup leaked
+    "malformed-arguments",  # arguments were not a JSON object
+    "changed-types",  # an argument's JSON type is not its schema's
+    "empty",  # a normal end with no content and no calls
+    "repetition",
+    "unknown-finish",
+    "unstreamed",  # a stream was asked for, and a whole completion came
+]
+
+
+class AttemptKey(NamedTuple):
+    endpoint: str
+    eval: str
+    task: str
+    repeat: int  # from 1
+
+    def __str__(self) -> str:
+        """The attempt's id. Only the task's id may hold a slash."""
+        return f"{self.endpoint}/{self.eval}/{self.task}/{self.repeat}"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What an attempt's replies show, without any of their text. None means not reported."""
+
+    requests: int = 0
+    prompt_tokens: int | None = None  # of the first request
+    input_tokens: int | None = None  # over all requests, as are the next five
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    input_chars: int = 0
+    output_chars: int = 0  # reasoning and arguments included
+    reasoning_chars: int = 0
+    calls: int = 0  # tool calls in the first reply
+    cut_at: int | None = None  # output tokens of the first reply that was cut
+    finish_reason: str | None = None  # of the last reply
+    signs: tuple[Sign, ...] = ()
+    long_reply_digest: str | None = None  # of the replies' text, if it is long
+    served_by: str | None = None  # the provider and model that the replies named
+
+
+@dataclass(frozen=True)
+class AttemptResult:
+    key: AttemptKey
+    outcome: Outcome
+    evidence: Evidence = Evidence()
+    cause: Cause | None = None  # set when a request failed
+    problem: str = ""  # why it was refused, errored, ungraded or skipped. Fit for a report
+    ended: datetime | None = None  # UTC
+    seconds: float = 0.0
+    retries: int = 0
+    judge_input_tokens: int = 0
+    judge_output_tokens: int = 0
+    simulated: bool = False

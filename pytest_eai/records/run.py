@@ -1,0 +1,99 @@
+"""A run's raw results, free of task text and secrets: all that scoring and the store need."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from pytest_eai.records.attempt import AttemptResult
+from pytest_eai.records.drift import DriftSample
+from pytest_eai.records.endpoint import Price
+from pytest_eai.records.settings import Settings
+from pytest_eai.records.values import JsonObject, digest
+
+Method = Literal["index", "quick", "drift"]
+
+REFERENCE = "reference"  # the reference's name as an endpoint
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    id: str
+    category: str = ""
+    prompt_chars: int = 0
+
+
+@dataclass(frozen=True)
+class EvalInfo:
+    name: str
+    kind: str
+    repeats: int  # the suite's own count
+    tasks: tuple[TaskInfo, ...]
+    weight: float = 1.0
+    fingerprint: str = ""  # of the loaded tasks, and of the kind's prompts and grading
+    judged: bool = False
+    confidential: bool = False  # its text may only be shown on a terminal, when asked for
+
+
+@dataclass(frozen=True)
+class SuiteInfo:
+    """What was asked and how it was graded. Results compare only if their fingerprints match."""
+
+    name: str
+    version: str
+    evals: tuple[EvalInfo, ...]
+    role: Literal["index", "smoke", "custom"] = "custom"  # only "index" is called the Index
+    judge: JsonObject | None = None  # its model and request settings, if an eval is judged
+    sampling: JsonObject = field(default_factory=dict)  # what the profile asks of every endpoint
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([{e.name: e.fingerprint for e in self.evals}, self.judge, self.sampling])
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One endpoint's part of a run. A planned attempt with no result counts as skipped."""
+
+    name: str
+    date: datetime  # UTC: when its last attempt ended, else when the run began
+    repeats: dict[str, int]  # planned, by eval. An eval that was left out has no entry
+    results: tuple[AttemptResult, ...] = ()
+    settings: Settings | None = None  # None if negotiation never succeeded
+    drift: DriftSample | None = None
+    stopped: str | None = None  # why some attempts were not sent, with the remedy
+    stopped_early: bool = False  # by the quick gate's sequential rule
+    gated: bool = True
+    served_model: str = ""
+    setup: JsonObject | None = None
+    hosted: bool = False
+    note: str | None = None
+    price: Price | None = None
+    saved_in: str | None = None  # the file name of a saved reference; None if measured in this run
+
+    @property
+    def simulated(self) -> bool:
+        negotiated = self.settings is not None and self.settings.simulated
+        return negotiated or any(result.simulated for result in self.results)
+
+
+@dataclass(frozen=True)
+class GateRules:
+    margin: float | None = None  # a fraction
+    allow_above: bool = False
+    max_drift: float | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str
+    suite: SuiteInfo  # always whole, even when the run is narrowed
+    reference: Measurement | None
+    endpoints: tuple[Measurement, ...]
+    method: Method = "index"
+    rules: GateRules = GateRules()
+    build: str | None = None
+    narrowed: bool = False  # by -k, --deselect or --eai-eval
+    expects_reasoning: bool = False
+    judge_price: Price | None = None
+    id: int | None = None  # in the store
+    sittings: tuple[datetime, ...] = ()  # when it began, then each time it was resumed

@@ -1,0 +1,28 @@
+"""A suite as its file describes it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pytest_eai.records.values import JsonObject
+
+
+@dataclass(frozen=True)
+class EvalSpec:
+    name: str
+    kind: str
+    repeats: int
+    weight: float = 1.0
+    file: Path | None = None  # absolute
+    ids: tuple[str, ...] | None = None
+    options: JsonObject = field(default_factory=dict)  # the entry's `options`, for its kind
+    datasets: dict[str, Path] = field(default_factory=dict)  # local copies, from endpoints.yaml
+    place: str = ""  # where the entry stands, to open an error message with
+
+
+@dataclass(frozen=True)
+class SuiteSpec:
+    name: str
+    version: str
+    evals: tuple[EvalSpec, ...]
+    role: Literal["index", "smoke", "custom"] = "custom"

@@ -1,0 +1,156 @@
+"""The one value that every report is rendered from. Scores and ratios are fractions."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from pytest_eai.records.attempt import Outcome
+from pytest_eai.records.run import GateRules, Method, SuiteInfo
+from pytest_eai.records.values import JsonObject
+
+Verdict = Literal["within", "below", "above", "none"]
+Gate = Literal["pass", "fail", "undecided", "off"]
+NoteCode = Literal[
+    "parameter-fallback",
+    "no-streaming",
+    "output-cap",
+    "context-limit",
+    "context-truncated",
+    "tool-markup",
+    "tool-arguments",
+    "short-reasoning",
+    "empty-answer",
+    "repetition",
+    "identical-repeats",
+    "numeric-drift",
+    "hidden-sampling",
+    "prompt-template",
+    "errors",
+    "user",
+]
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float
+    half_width: float | None = None  # of the 95% interval
+
+    @property
+    def low(self) -> float:
+        return self.value - (self.half_width or 0.0)
+
+    @property
+    def high(self) -> float:
+        return self.value + (self.half_width or 0.0)
+
+
+@dataclass(frozen=True)
+class Note:
+    code: NoteCode
+    text: str  # whole by itself: the evidence, the cost and the likely setting to change
+    attempts: tuple[str, ...] = ()  # a few ids for `eai show`
+
+
+@dataclass(frozen=True)
+class GapPart:
+    cause: NoteCode | Literal["unexplained"]
+    loss: float  # its share of 1 - composite ratio
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The tasks of one category or prompt length."""
+
+    label: str
+    tasks: int
+    score: float | None
+    ratio: float | None
+
+
+@dataclass(frozen=True)
+class DriftSummary:
+    distance: Figure | None
+    reason: str | None  # why the distance was not measured
+    gate: Literal["pass", "fail", "undecided"]  # what --eai-drift makes of it
+    text: str  # the finding in a sentence or two
+    limit: float | None = None
+    noise: float | None = None  # the reference against itself
+    same_text: int | None = None  # replies that were word for word the reference's
+    prompts: int = 0
+    notes: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True)
+class Spend:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    dollars: float | None = None  # None without a price
+    estimated: bool = False  # some replies had no usage, and were counted from their length
+
+
+@dataclass(frozen=True)
+class EvalSummary:
+    score: Figure | None
+    ratio: Figure | None
+    verdict: Verdict
+    reason: str | None  # why there is no verdict
+    repeats: int
+    errored: int
+    outcomes: dict[str, tuple[Outcome, ...]]  # by task, one for each repeat
+    date: datetime | None = None
+    by_category: tuple[Slice, ...] = ()
+    by_length: tuple[Slice, ...] = ()
+
+
+@dataclass(frozen=True)
+class PastResult:
+    date: datetime
+    build: str | None
+    ratio: Figure | None
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class EndpointSummary:
+    name: str
+    date: datetime
+    verdict: Verdict
+    reason: str | None  # why there is no verdict, or why the gate fails or is undecided
+    gate: Gate
+    index: Figure | None
+    ratio: Figure | None
+    evals: dict[str, EvalSummary]
+    notes: tuple[Note, ...] = ()  # the costliest first
+    remarks: tuple[str, ...] = ()  # on the measurement, not on a fault. Every report prints them
+    gap: tuple[GapPart, ...] = ()  # the largest cause first, "unexplained" last
+    drift: DriftSummary | None = None
+    detectable_loss: float | None = None  # the smallest that would be caught four times in five
+    repeats_needed: dict[str, int] | None = None  # by eval, when the interval is too wide to pass
+    p_value: float | None = None  # the quick gate's
+    settings: dict[str, str] = field(default_factory=dict)
+    spend: Spend = Spend()
+    setup: JsonObject | None = None
+    hosted: bool = False
+    saved_in: str | None = None
+    simulated: bool = False
+    unfinished: bool = False  # skipped, errored or ungraded attempts left it without a verdict
+    history: tuple[PastResult, ...] = ()  # leaderboards only, the oldest first
+    due: bool = False  # leaderboards only: older than --max-age
+
+
+@dataclass(frozen=True)
+class Summary:
+    model: str
+    suite: SuiteInfo
+    method: Method
+    simulated: bool
+    build: str | None
+    reference: EndpointSummary | None
+    endpoints: tuple[EndpointSummary, ...]
+    made: datetime  # UTC. A saved reference's age is counted from here
+    rules: GateRules = GateRules()
+    remarks: tuple[str, ...] = ()  # on the whole run. Every report prints them
+    judge_spend: Spend | None = None
+    run_id: int | None = None
+    sittings: tuple[datetime, ...] = ()  # more than one: the run was resumed
+    leaderboard: bool = False  # drawn from stored runs, so it gates nothing

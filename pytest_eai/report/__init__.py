@@ -1,0 +1,1 @@
+"""One summary, rendered for people and for programs."""

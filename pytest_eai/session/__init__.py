@@ -1,0 +1,1 @@
+"""Everything that touches pytest or xdist."""

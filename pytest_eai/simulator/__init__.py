@@ -1,0 +1,1 @@
+"""The embedded endpoint. The measuring path never looks inside it."""

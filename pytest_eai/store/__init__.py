@@ -1,0 +1,1 @@
+"""What outlives a run: the SQLite store and saved references."""

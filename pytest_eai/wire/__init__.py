@@ -1,0 +1,1 @@
+"""One chat request to one reply: dialects, fallbacks and retries. Knows nothing of evals."""
