@@ -49,6 +49,10 @@ class Kind(ABC):
         """For preflight. Override it where the answer is known without loading the data."""
         return max(task.prompt_chars for task in self.load(spec)) // CHARS_PER_TOKEN
 
+    def expected_tokens(self, task: Task) -> tuple[int, int]:
+        """A guess at an attempt's input and output tokens, used until a run has counted them."""
+        return task.prompt_chars // CHARS_PER_TOKEN, 1_000
+
     def shared_state(self) -> object:
         """What workers need besides the tasks, since they may have no copy of the data.
         Called on the controller after `load`. It must pickle."""
