@@ -1,0 +1,151 @@
+"""The labelled lines that reports print under an endpoint's name."""
+
+from dataclasses import dataclass
+
+from pytest_eai.records.summary import EndpointSummary, Note, Slice, Summary
+from pytest_eai.report import numbers, wording
+
+TRAILING_RATIO = 0.9  # a slice under this is worth a reader's time
+SLICES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Detail:
+    label: str
+    text: str
+    attempts: tuple[str, ...] = ()  # ids for `eai show`
+
+
+def findings(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
+    """Why the result is what it is, and what to do about it."""
+    details = [
+        *(Detail("reason", reason) for reason in reasons(endpoint)),
+        Detail("to decide", repeats_needed(endpoint)),
+        *(Detail("remark", remark) for remark in endpoint.remarks),
+        *(Detail(note.code, note.text, note.attempts) for note in notes(endpoint)),
+        Detail("gap", gap(endpoint)),
+        Detail("drift probe", drift(summary, endpoint)),
+        Detail("weakest", weakest_slices(endpoint)),
+        Detail("sensitivity", sensitivity(endpoint)),
+    ]
+    return [detail for detail in details if detail.text]
+
+
+def circumstances(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
+    """When and how it was measured."""
+    details = [
+        Detail("set-up", setup(endpoint) if endpoint is summary.reference else ""),
+        Detail("measured", measured(summary, endpoint)),
+        Detail("settings", settings(summary, endpoint)),
+    ]
+    return [detail for detail in details if detail.text]
+
+
+def reasons(endpoint: EndpointSummary) -> list[str]:
+    """The endpoint's own, then those of its evals that it does not already give."""
+    given = [endpoint.reason] if endpoint.reason else []
+    for name, result in endpoint.evals.items():
+        if result.reason and not any(result.reason in reason for reason in given):
+            given.append(f"{name}: {result.reason}")
+    return given
+
+
+def notes(endpoint: EndpointSummary) -> list[Note]:
+    probed = endpoint.drift.notes if endpoint.drift else ()
+    return list(dict.fromkeys([*endpoint.notes, *probed]))
+
+
+def repeats_needed(endpoint: EndpointSummary) -> str:
+    if not endpoint.repeats_needed:
+        return ""
+    needed = ", ".join(f"{name} {count}" for name, count in endpoint.repeats_needed.items())
+    return f"Repeats needed: {needed}."
+
+
+def gap_total(endpoint: EndpointSummary) -> float:
+    return sum(part.loss for part in endpoint.gap)
+
+
+def has_gap(endpoint: EndpointSummary) -> bool:
+    return gap_total(endpoint) > 0 or any(part.cause != "unexplained" for part in endpoint.gap)
+
+
+def gap(endpoint: EndpointSummary) -> str:
+    if not has_gap(endpoint):
+        return ""
+    parts = ", ".join(f"{part.cause} {numbers.points(part.loss)}" for part in endpoint.gap)
+    return f"{numbers.points(gap_total(endpoint))} points: {parts}"
+
+
+def drift(summary: Summary, endpoint: EndpointSummary) -> str:
+    if endpoint.drift is None or endpoint is summary.reference:
+        return ""
+    return "" if endpoint.drift.text == endpoint.reason else endpoint.drift.text
+
+
+def trails(endpoint: EndpointSummary) -> bool:
+    return "below" in {endpoint.verdict, *(result.verdict for result in endpoint.evals.values())}
+
+
+def weakest_slices(endpoint: EndpointSummary) -> str:
+    """In each eval that trails, the task categories and prompt lengths that trail the most."""
+    groups = []
+    for name, result in endpoint.evals.items():
+        if "below" not in (result.verdict, endpoint.verdict):
+            continue
+        for heading, slices in (("category", result.by_category), ("length", result.by_length)):
+            if lowest := _lowest(slices):
+                groups.append(f"{name} by {heading}: {lowest}")
+    return "; ".join(groups)
+
+
+def _lowest(slices: tuple[Slice, ...]) -> str:
+    if len(slices) < 2:  # a single slice only repeats its eval's ratio
+        return ""
+    ratios = sorted((part.ratio, part.label) for part in slices if part.ratio is not None)
+    trailing = [(ratio, label) for ratio, label in ratios if ratio < TRAILING_RATIO]
+    return ", ".join(f"{label} {numbers.percent(r)}" for r, label in trailing[:SLICES_SHOWN])
+
+
+def sensitivity(endpoint: EndpointSummary) -> str:
+    if endpoint.detectable_loss is None:
+        return ""
+    loss = numbers.percent(endpoint.detectable_loss)
+    return f"The smallest loss that this run would have caught four times in five is {loss}."
+
+
+def setup(reference: EndpointSummary) -> str:
+    if not reference.setup:
+        return "not recorded"
+    return wording.pairs({name: wording.plain(value) for name, value in reference.setup.items()})
+
+
+def measured(summary: Summary, endpoint: EndpointSummary) -> str:
+    facts = [numbers.day(endpoint.date) + (f", {wording.DUE}" if endpoint.due else "")]
+    if summary.suite.evals:
+        facts.append(f"repeats: {repeats(summary, endpoint)}")
+    if errored := sum(result.errored for result in endpoint.evals.values()):
+        facts.append(f"{errored:,} errored")
+    if endpoint.spend.input_tokens or endpoint.spend.output_tokens:
+        facts.append(wording.spend(endpoint.spend))
+    if endpoint.simulated:
+        facts.append("simulated")
+    return "; ".join(facts)
+
+
+def repeats(summary: Summary, endpoint: EndpointSummary) -> str:
+    evals = summary.suite.evals
+    return ", ".join(f"{info.name} {wording.eval_repeats(info, endpoint)}" for info in evals)
+
+
+def settings(summary: Summary, endpoint: EndpointSummary) -> str:
+    """In full for the reference. For the others, what differs from it."""
+    reference = summary.reference
+    if reference is None or endpoint is reference or not (reference.settings and endpoint.settings):
+        return wording.pairs(endpoint.settings)
+    own = {
+        name: value
+        for name, value in endpoint.settings.items()
+        if reference.settings.get(name) != value
+    }
+    return f"{wording.pairs(own)}; the rest as the reference" if own else "as the reference"

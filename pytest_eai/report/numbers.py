@@ -1,0 +1,86 @@
+"""How every report writes a number or a date. Only here is a fraction multiplied by 100."""
+
+from datetime import datetime, timezone
+
+from pytest_eai.records.summary import Figure
+
+MISSING = "-"
+
+
+def points(fraction: float, digits: int = 1) -> str:
+    # Adding 0.0 turns a rounded -0.0 into 0.0.
+    return f"{round(100 * fraction, digits) + 0.0:.{digits}f}"
+
+
+def percent(fraction: float | None) -> str:
+    return MISSING if fraction is None else f"{points(fraction)}%"
+
+
+def round_percent(fraction: float) -> str:
+    """For a limit that someone chose, or an axis: 10%, 2.5%."""
+    return f"{100 * fraction:g}%"
+
+
+def score(figure: Figure | None) -> str:
+    return MISSING if figure is None else points(figure.value) + plus_minus(figure)
+
+
+def ratio(figure: Figure | None) -> str:
+    return MISSING if figure is None else percent(figure.value) + plus_minus(figure)
+
+
+def plus_minus(figure: Figure) -> str:
+    return "" if figure.half_width is None else f" ±{points(figure.half_width)}"
+
+
+def interval(figure: Figure) -> str:
+    return f"{_interval_end(figure.low)}% to {_interval_end(figure.high)}%"
+
+
+def _interval_end(fraction: float) -> str:
+    """With more digits where rounding to 100.0 would seem to contradict the verdict."""
+    for digits in range(1, 5):
+        if float(text := points(fraction, digits)) != 100:
+            return text
+    return points(fraction)
+
+
+def distance(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.4f}"
+
+
+def drift(figure: Figure | None) -> str:
+    if figure is None:
+        return MISSING
+    spread = "" if figure.half_width is None else f" ±{distance(figure.half_width)}"
+    return distance(figure.value) + spread
+
+
+def p_value(value: float) -> str:
+    return "p < 0.0001" if value < 0.0001 else f"p = {value:.4f}"
+
+
+def tokens(count: int) -> str:
+    return f"{count / 1e6:,.1f}M" if count >= 1_000_000 else f"{count:,}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return MISSING
+    return "under $0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def day(moment: datetime) -> str:
+    return moment.astimezone(timezone.utc).date().isoformat()
+
+
+def minute(moment: datetime) -> str:
+    return f"{moment.astimezone(timezone.utc):%Y-%m-%d %H:%M} UTC"
+
+
+def age_days(moment: datetime, now: datetime) -> int:
+    return max(0, (now - moment).days)

@@ -1,0 +1,115 @@
+"""Lays text out in 100 columns, in the characters that the terminal can show."""
+
+import io
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from pytest_eai.records.summary import Gate
+from pytest_eai.report.text import one_line, printable
+
+WIDTH = 100
+GUTTER = 2
+GATE_STYLES: dict[Gate, str] = {
+    "pass": "bold green",
+    "fail": "bold red",
+    "undecided": "bold yellow",
+    "off": "dim",
+}
+
+_ASCII = {
+    "±": "+-",
+    "·": "|",
+    "●": "o",
+    "○": "?",
+    "▼": "v",
+    "▲": "^",
+    "─": "-",
+    "├": "[",
+    "┤": "]",
+    "│": "|",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: Text
+    cells: Sequence[Text]
+    justify: Literal["left", "right"] = "left"
+    widest: int = WIDTH  # longer cells fold
+
+    @property
+    def width(self) -> int:
+        return min(self.widest, max(cell.cell_len for cell in (self.heading, *self.cells)))
+
+
+def table_width(columns: Sequence[Column]) -> int:
+    return sum(column.width for column in columns) + GUTTER * (len(columns) - 1)
+
+
+class Screen:
+    def __init__(self, *, color: bool, encoding: str | None) -> None:
+        self._encoding = encoding or sys.stdout.encoding or "utf-8"
+        can_draw = self._encodable("".join(_ASCII)) == "".join(_ASCII)
+        self._substitutes = str.maketrans({} if can_draw else _ASCII)
+        self._buffer = io.StringIO()
+        # Everything is stated, so that no variable or platform changes the layout.
+        self._console = Console(
+            file=self._buffer,
+            width=WIDTH,
+            height=1,
+            color_system="standard" if color else None,
+            force_terminal=color,
+            force_jupyter=False,
+            no_color=False,
+            legacy_windows=False,
+        )
+
+    def text(self, words: str, style: str = "") -> Text:
+        """Anyone's words, made safe. Never read as markup."""
+        return self.drawing(one_line(words), style)
+
+    def drawing(self, characters: str, style: str = "") -> Text:
+        """Our own characters, with their spacing kept."""
+        shown = self._encodable(characters.translate(self._substitutes))
+        return Text.assemble((shown, style))
+
+    def paragraph(self, *parts: Text) -> None:
+        self._console.print(Text(" ").join(parts), overflow="fold")
+
+    def blank(self) -> None:
+        self._buffer.write("\n")
+
+    def unwrapped(self, command: str) -> None:
+        self._buffer.write(self._encodable(printable(command)) + "\n")
+
+    def table(self, columns: Sequence[Column]) -> None:
+        grid = Table.grid(padding=(0, GUTTER))
+        for column in columns:
+            grid.add_column(justify=column.justify, overflow="fold", max_width=column.widest)
+        grid.add_row(*(column.heading for column in columns))
+        for row in zip(*(column.cells for column in columns), strict=True):
+            grid.add_row(*row)
+        self._console.print(grid)
+
+    def labelled(self, rows: Iterable[tuple[Text, Text]], label_width: int) -> None:
+        """Indented paragraphs that hang from their labels."""
+        indent = " " * GUTTER
+        room = WIDTH - label_width - 2 * GUTTER
+        for label, body in rows:
+            for line in body.wrap(self._console, room, overflow="fold"):
+                label.truncate(label_width, pad=True)
+                self._console.print(Text.assemble(indent, label, indent, line))
+                label = Text()
+
+    def _encodable(self, characters: str) -> str:
+        return characters.encode(self._encoding, "backslashreplace").decode(self._encoding)
+
+    def __str__(self) -> str:
+        lines = self._buffer.getvalue().rstrip().split("\n")
+        return "".join(f"{line.rstrip(' ')}\n" for line in lines)

@@ -1,0 +1,54 @@
+"""The report that ends a run: the tables first, then each endpoint's details."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from pytest_eai.records.summary import EndpointSummary, Summary
+from pytest_eai.report import details, wording
+from pytest_eai.report.screen import GATE_STYLES, Screen
+from pytest_eai.report.terminal_tables import Tables
+
+
+def terminal_report(summary: Summary, *, color: bool, encoding: str | None = None) -> str:
+    """At most 100 columns wide, in characters that `encoding` (default: stdout's) can hold."""
+    screen = Screen(color=color, encoding=encoding)
+    screen.paragraph(screen.text(wording.headline(summary), "bold"))
+    screen.blank()
+    tables = Tables(screen, summary)
+    if summary.method != "drift":
+        tables.ranking()
+        tables.evals()
+        screen.paragraph(screen.text(wording.legend(summary), "dim"))
+    elif summary.endpoints:
+        tables.drift()
+    _endpoints(screen, summary)
+    screen.blank()
+    for remark in wording.run_remarks(summary):
+        screen.paragraph(screen.text(remark))
+    return str(screen)
+
+
+def _endpoints(screen: Screen, summary: Summary) -> None:
+    blocks = [(row, list(_lines(screen, summary, row))) for row in wording.everyone(summary)]
+    label_width = max((label.cell_len for _, lines in blocks for label, _ in lines), default=0)
+    for endpoint, lines in blocks:
+        screen.blank()
+        heading = [screen.text(f"{endpoint.name}:", "bold")]
+        if endpoint.gate != "off":
+            heading.append(
+                screen.text(f"{wording.GATES[endpoint.gate]},", GATE_STYLES[endpoint.gate])
+            )
+        screen.paragraph(*heading, screen.text(wording.standing(summary, endpoint)))
+        screen.labelled(lines, label_width)
+
+
+def _lines(
+    screen: Screen, summary: Summary, endpoint: EndpointSummary
+) -> Iterator[tuple[Text, Text]]:
+    for detail in details.findings(summary, endpoint):
+        yield screen.text(detail.label, "cyan"), screen.text(detail.text)
+        if detail.attempts:
+            yield Text(), screen.text(f"eai show: {', '.join(detail.attempts)}", "dim")
+    for detail in details.circumstances(summary, endpoint):
+        yield screen.text(detail.label, "dim"), screen.text(detail.text, "dim")

@@ -1,0 +1,165 @@
+"""The terminal's tables: the ranking with its intervals, the evals, and a drift run's."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from pytest_eai.records.summary import EndpointSummary, Figure, Summary, Verdict
+from pytest_eai.report import numbers, wording
+from pytest_eai.report.axis import Axis
+from pytest_eai.report.screen import GATE_STYLES, GUTTER, WIDTH, Column, Screen, table_width
+
+NAME_WIDTH = 22
+PLOT_WIDTHS = (21, 41)  # the least and the most
+VERDICT_STYLES: dict[Verdict, str] = {
+    "within": "green",
+    "below": "red",
+    "above": "yellow",
+    "none": "dim",
+}
+
+
+class Tables:
+    def __init__(self, screen: Screen, summary: Summary) -> None:
+        self._screen = screen
+        self._summary = summary
+
+    def ranking(self) -> None:
+        summary = self._summary
+        rows = wording.everyone(summary)
+        left = [
+            self._names(rows),
+            self._figures(wording.index_label(summary), [numbers.score(r.index) for r in rows]),
+        ]
+        if not summary.endpoints:
+            self._screen.table(left)
+            return
+        left.append(self._figures("of reference", [self._ratio(r, r.ratio) for r in rows]))
+        right = [
+            self._column("verdict", [self._verdict(row) for row in rows]),
+            self._dates(rows) if summary.leaderboard else self._gates(rows),
+        ]
+        room = WIDTH - table_width(left + right) - GUTTER
+        plot = [self._plot(rows, room)] if any(row.ratio for row in summary.endpoints) else []
+        self._screen.table(left + plot + right)
+
+    def evals(self) -> None:
+        """Side by side while they fit, and then in further tables."""
+        rows = wording.everyone(self._summary)
+        names = self._names(rows)
+        bands: list[list[Column]] = []
+        for info in self._summary.suite.evals:
+            columns = self._eval_columns(info.name, rows)
+            if not bands or table_width(bands[-1] + columns) > WIDTH:
+                bands.append([names])
+            bands[-1] += columns
+        for band in bands:
+            self._screen.blank()
+            self._screen.table(band)
+
+    def drift(self) -> None:
+        rows = self._summary.endpoints
+        cells = [wording.drift_cells(row) for row in rows]
+        figures = [
+            self._figures(heading, [row[heading] for row in cells])
+            for heading in wording.DRIFT_HEADINGS
+        ]
+        self._screen.table([self._names(rows), *figures, self._gates(rows)])
+
+    def _column(self, heading: str, cells: Sequence[Text], widest: int = WIDTH) -> Column:
+        return Column(self._screen.text(heading, "bold"), cells, widest=widest)
+
+    def _names(self, rows: Sequence[EndpointSummary]) -> Column:
+        return self._column("endpoint", [self._screen.text(row.name) for row in rows], NAME_WIDTH)
+
+    def _figures(self, heading: str, figures: Sequence[str], styles: Sequence[str] = ()) -> Column:
+        """Lined up on the end of their values, whatever follows."""
+        values = [figure.partition(" ")[0] for figure in figures]
+        widest = max(map(len, values))
+        cells = [
+            self._screen.drawing(" " * (widest - len(value)) + figure, style)
+            for value, figure, style in zip(
+                values, figures, styles or [""] * len(values), strict=True
+            )
+        ]
+        return self._column(heading, cells, NAME_WIDTH)
+
+    def _ratio(self, row: EndpointSummary, figure: Figure | None) -> str:
+        return "" if row is self._summary.reference else numbers.ratio(figure)
+
+    def _verdict(self, row: EndpointSummary) -> Text:
+        if row is self._summary.reference:
+            return Text()
+        return self._screen.text(row.verdict, VERDICT_STYLES[row.verdict])
+
+    def _gates(self, rows: Sequence[EndpointSummary]) -> Column:
+        cells = [
+            Text()
+            if row is self._summary.reference
+            else self._screen.text(wording.GATES[row.gate], GATE_STYLES[row.gate])
+            for row in rows
+        ]
+        return self._column("gate", cells)
+
+    def _dates(self, rows: Sequence[EndpointSummary]) -> Column:
+        dates = [numbers.day(row.date) + (" due" if row.due else "") for row in rows]
+        return self._column("date", [self._screen.text(date) for date in dates])
+
+    def _eval_columns(self, name: str, rows: Sequence[EndpointSummary]) -> list[Column]:
+        results = [row.evals.get(name) for row in rows]
+        scores = self._figures(name, [numbers.score(r.score if r else None) for r in results])
+        if self._summary.reference is None or not self._summary.endpoints:
+            return [scores]
+        ratios, styles = [], []
+        for row, result in zip(rows, results, strict=True):
+            ratio = self._ratio(row, result.ratio if result else None)
+            if result and result.verdict in ("below", "above"):
+                ratios.append(ratio + wording.MARKS[result.verdict])
+                styles.append(VERDICT_STYLES[result.verdict])
+            else:
+                ratios.append(ratio)
+                styles.append("")
+        return [scores, self._figures("of ref.", ratios, styles)]
+
+    def _plot(self, rows: Sequence[EndpointSummary], room: int) -> Column:
+        width = min(PLOT_WIDTHS[1], max(PLOT_WIDTHS[0], room))
+        axis = Axis.around((row.ratio for row in self._summary.endpoints), most_steps=12)
+        cells = [
+            self._screen.drawing(_bar(axis, width, None), "dim")
+            if row is self._summary.reference
+            else self._screen.drawing(_bar(axis, width, row.ratio), VERDICT_STYLES[row.verdict])
+            for row in rows
+        ]
+        return Column(self._screen.drawing(_ruler(axis, width), "dim"), cells)
+
+
+def _cell(axis: Axis, width: int, value: float) -> int:
+    """Only 100% itself falls on the line, so that the picture cannot contradict the verdict."""
+    line, cell = (round(axis.position(v) * (width - 1)) for v in (1.0, value))
+    if cell == line and value != 1.0:
+        return min(width - 1, line + 1) if value > 1 else line - 1
+    return cell
+
+
+def _bar(axis: Axis, width: int, figure: Figure | None) -> str:
+    cells = [" "] * width
+    if figure is not None:
+        low, high = _cell(axis, width, figure.low), _cell(axis, width, figure.high)
+        cells[low : high + 1] = "─" * (high + 1 - low)
+        cells[low] = "├" if axis.holds(figure.low) else "<"
+        cells[high] = "┤" if axis.holds(figure.high) else ">"
+    cells[_cell(axis, width, 1.0)] = "│"
+    if figure is not None:
+        cells[_cell(axis, width, figure.value)] = "●"
+    return "".join(cells).rstrip()
+
+
+def _ruler(axis: Axis, width: int) -> str:
+    """Labels 100% first, then whichever ticks have room."""
+    cells = [" "] * width
+    for tick in (1.0, *axis.ticks):
+        label = numbers.round_percent(tick)
+        start = min(width - len(label), max(0, _cell(axis, width, tick) - 1))
+        if not "".join(cells[max(0, start - 3) : start + len(label) + 3]).strip():
+            cells[start : start + len(label)] = label
+    return "".join(cells)

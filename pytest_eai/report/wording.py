@@ -1,0 +1,187 @@
+"""What every report calls things, and its sentences on a whole run."""
+
+import json
+from collections import Counter
+
+from pytest_eai.records.preflight import EndpointChecks
+from pytest_eai.records.run import EvalInfo
+from pytest_eai.records.summary import EndpointSummary, Gate, Spend, Summary, Verdict
+from pytest_eai.report import numbers
+
+VERDICTS: dict[Verdict, str] = {
+    "within": "within range",
+    "below": "significantly below",
+    "above": "significantly above",
+    "none": "no verdict",
+}
+# Shapes, so that a verdict reads without colour.
+MARKS: dict[Verdict, str] = {"within": "●", "below": "▼", "above": "▲", "none": "○"}
+GATES: dict[Gate, str] = {"pass": "PASS", "fail": "FAIL", "undecided": "UNDECIDED", "off": "off"}
+
+SIMULATED = "These figures are simulated: they come from eai simulate and describe no real model."
+DUE = "due for a new run"
+DRIFT_HEADINGS = ("distance", "limit", "reference's noise", "same replies")
+
+
+def title(summary: Summary) -> str:
+    """What was measured. Only a full run of an Index suite bears the Index's name."""
+    suite = summary.suite
+    if summary.method == "drift":
+        return "Drift probe"
+    if summary.method == "quick":
+        return f"Quick gate on {suite_name(summary)}, not the Index"
+    if suite.role == "index":
+        return f"Endpoint Accuracy Index {suite.name}"
+    what = "Smoke check" if suite.role == "smoke" else "Custom suite"
+    return f"{what} {suite_name(summary)}, not the Index"
+
+
+def suite_name(summary: Summary) -> str:
+    suite = summary.suite
+    return suite.name if suite.name.endswith(suite.version) else f"{suite.name} v{suite.version}"
+
+
+def tags(summary: Summary) -> list[str]:
+    """What follows the model and the title in a heading."""
+    shown = {
+        "leaderboard": summary.leaderboard,
+        f"build {summary.build}": summary.build is not None,
+        "simulated": summary.simulated,
+    }
+    return [tag for tag, applies in shown.items() if applies]
+
+
+def headline(summary: Summary) -> str:
+    return " · ".join([summary.model, title(summary), *tags(summary)])
+
+
+def index_label(summary: Summary) -> str:
+    return "index" if summary.method == "index" else "score"
+
+
+def legend(summary: Summary) -> str:
+    scale = "Scores are out of 100, ± a 95% interval."
+    if summary.reference is None or not summary.endpoints:
+        return scale
+    return f"{scale} {MARKS['below']} {MARKS['above']}: significantly below, above the reference."
+
+
+def run_remarks(summary: Summary) -> list[str]:
+    """What a reader must know of the whole run."""
+    remarks = [SIMULATED] if summary.simulated else []
+    remarks += summary.remarks
+    if len(summary.sittings) > 1:
+        began, *resumed = map(numbers.minute, summary.sittings)
+        remarks.append(f"This run began on {began} and was resumed on {', '.join(resumed)}.")
+    if summary.leaderboard:
+        remarks.append("Each result is the latest stored one. A leaderboard gates nothing.")
+    if summary.rules.margin is not None:
+        remarks.append(f"The gate allows a loss of {numbers.round_percent(summary.rules.margin)}.")
+    if summary.rules.allow_above:
+        remarks.append("The gate lets an endpoint above the reference pass.")
+    if summary.judge_spend is not None:
+        remarks.append(f"The judge used {spend(summary.judge_spend)}.")
+    if summary.method == "index" and summary.suite.role == "index":
+        remarks.append(
+            "The method is Artificial Analysis's. The choice of tasks is pytest-eai's, so these "
+            "are not their figures and do not compare with them."
+        )
+    return remarks
+
+
+def ranked(summary: Summary) -> list[EndpointSummary]:
+    """The highest ratio first; then those that have only an index; then the rest."""
+
+    def standing(endpoint: EndpointSummary) -> tuple[float, float]:
+        return (
+            endpoint.ratio.value if endpoint.ratio else -1,
+            endpoint.index.value if endpoint.index else -1,
+        )
+
+    return sorted(summary.endpoints, key=standing, reverse=True)
+
+
+def everyone(summary: Summary) -> list[EndpointSummary]:
+    """A table's rows: the reference, then the ranked endpoints."""
+    return [*([summary.reference] if summary.reference else []), *ranked(summary)]
+
+
+def standing(summary: Summary, endpoint: EndpointSummary) -> str:
+    """An endpoint's result in one phrase."""
+    if endpoint is summary.reference:
+        return reference_origin(summary, endpoint)
+    if summary.method == "drift":
+        distance = endpoint.drift and endpoint.drift.distance
+        return f"distance {numbers.drift(distance)}" if distance else "distance not measured"
+    verdict = VERDICTS[endpoint.verdict]
+    if endpoint.ratio is None:
+        return verdict
+    evidence = []
+    if endpoint.ratio.half_width is not None:
+        evidence.append(f"95% interval {numbers.interval(endpoint.ratio)}")
+    if endpoint.p_value is not None:
+        evidence.append(numbers.p_value(endpoint.p_value))
+    phrase = f"{verdict}, at {numbers.percent(endpoint.ratio.value)} of the reference"
+    return f"{phrase} ({'; '.join(evidence)})" if evidence else phrase
+
+
+def reference_origin(summary: Summary, reference: EndpointSummary) -> str:
+    if reference.saved_in is not None:
+        age = numbers.counted(numbers.age_days(reference.date, summary.made), "day")
+        origin = f"saved in {reference.saved_in}, {age} old"
+    else:
+        origin = "from the store" if summary.leaderboard else "measured in this run"
+    return (
+        f"a hosted service, not a self-hosted deployment; {origin}" if reference.hosted else origin
+    )
+
+
+def eval_repeats(info: EvalInfo, endpoint: EndpointSummary) -> str:
+    """A count other than the suite's own is shown as such."""
+    result = endpoint.evals.get(info.name)
+    if result is None or result.repeats == 0:
+        return "not run"
+    own = "" if result.repeats == info.repeats else f" (the suite has {info.repeats})"
+    return f"{result.repeats}{own}"
+
+
+def drift_cells(endpoint: EndpointSummary) -> dict[str, str]:
+    """A row of a drift run's table, by heading."""
+    drift = endpoint.drift
+    if drift is None:
+        return dict.fromkeys(DRIFT_HEADINGS, numbers.MISSING)
+    cells = (
+        numbers.drift(drift.distance),
+        numbers.distance(drift.limit),
+        numbers.distance(drift.noise),
+        numbers.MISSING if drift.same_text is None else f"{drift.same_text} of {drift.prompts}",
+    )
+    return dict(zip(DRIFT_HEADINGS, cells, strict=True))
+
+
+def check_tally(endpoint: EndpointChecks) -> str:
+    counts = Counter(check.status for check in endpoint.checks)
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no check ran"
+    return f"{tally} (simulated)" if endpoint.simulated else tally
+
+
+def spend(spent: Spend) -> str:
+    about = "about " if spent.estimated else ""
+    used = (
+        f"{about}{numbers.tokens(spent.input_tokens)} input and "
+        f"{numbers.tokens(spent.output_tokens)} output tokens"
+    )
+    return used if spent.dollars is None else f"{used}, {numbers.dollars(spent.dollars)}"
+
+
+def plain(value: object) -> str:
+    """A set-up's value, which may be any YAML that the user wrote."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list):
+        return " ".join(map(plain, value))
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def pairs(values: dict[str, str]) -> str:
+    return "; ".join(f"{name}: {value}" for name, value in values.items())
