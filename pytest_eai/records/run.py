@@ -69,6 +69,7 @@ class Measurement:
     note: str | None = None
     price: Price | None = None
     saved_in: str | None = None  # the file name of a saved reference; None if measured in this run
+    base_url: str | None = None  # of --eai-base-url only, with its secrets hidden: for `eai replay`
 
     @property
     def simulated(self) -> bool:

@@ -1,0 +1,124 @@
+"""Saves a reference to a file, and reads it back if it fits the run at hand."""
+
+import os
+from pathlib import Path
+
+from pytest_eai.records.errors import UsageError
+from pytest_eai.records.run import EvalInfo, Measurement, Run, SuiteInfo
+from pytest_eai.records.values import JsonObject
+from pytest_eai.store.codec import Malformed, decode, dumps, loads
+from pytest_eai.store.reference_format import (
+    FORMAT,
+    SavedEval,
+    SavedReference,
+    to_measurement,
+    to_saved,
+    to_text,
+)
+
+_SAVE_AGAIN = "save a new one with --eai-save-reference"
+
+
+def write_reference(path: Path, run: Run) -> None:
+    """Replace `path` whole, or not at all."""
+    if run.reference is None:
+        raise UsageError("This run has no reference to save.")
+    text = to_text(to_saved(run, run.reference))
+    target = path.resolve()  # so that a link stays one
+    draft = target.parent / f".{target.name}.{os.getpid()}.tmp"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(text.encode())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot save the reference to {path}: {error.strerror}.") from error
+
+
+def read_reference(path: Path, model: str, suite: SuiteInfo | None) -> Measurement:
+    """With no suite, as for the drift probe, only the model has to match."""
+    try:
+        saved = _parse(path)
+        measurement = to_measurement(saved, path.name)
+    except OSError as error:
+        raise UsageError(f"Cannot read the saved reference {path}: {error.strerror}.") from error
+    except Malformed as error:
+        raise UsageError(
+            f"{path} is damaged, or is not a saved reference ({error}). "
+            f"Restore it, or {_SAVE_AGAIN}."
+        ) from error
+    if saved.model != model:
+        differences = [f"the model is {saved.model!r} there and {model!r} here"]
+    else:
+        differences = _differences(saved, suite) if suite else []
+    if differences:
+        raise UsageError(
+            f"The saved reference {path} does not fit this run: {'; '.join(differences)}. "
+            f"Use what it was measured with, or {_SAVE_AGAIN}."
+        )
+    return measurement
+
+
+def _parse(path: Path) -> SavedReference:
+    document = loads(JsonObject, path.read_bytes())  # json takes a BOM in bytes
+    found = document.get("format")
+    if isinstance(found, int) and found > FORMAT:
+        raise UsageError(
+            f"{path} has format {found}, and this version of pytest-eai reads up to {FORMAT}. "
+            "Upgrade pytest-eai."
+        )
+    saved = decode(SavedReference, document)
+    evals = tuple(
+        EvalInfo(n, e.kind, 0, (), fingerprint=e.fingerprint) for n, e in saved.evals.items()
+    )
+    parts = SuiteInfo("", "", evals, judge=saved.suite.judge, sampling=saved.suite.sampling)
+    if parts.fingerprint != saved.suite.fingerprint:
+        raise Malformed("its fingerprint is not that of its evals, judge and sampling")
+    return saved
+
+
+def _differences(saved: SavedReference, suite: SuiteInfo) -> list[str]:
+    if not saved.evals:
+        return ["it holds only a drift sample, for --eai-drift"]
+    names = [info.name for info in suite.evals]
+    found = []
+    if set(names) != set(saved.evals):
+        found.append(
+            f"the evals are {', '.join(saved.evals)} there (suite {saved.suite.name} "
+            f"{saved.suite.version}) and {', '.join(names)} here"
+        )
+    for info in suite.evals:
+        if info.name in saved.evals:
+            found += _eval_differences(saved.evals[info.name], info)
+    found += _setting_differences("the judge's", saved.suite.judge, suite.judge)
+    return found + _setting_differences("the sampling's", saved.suite.sampling, suite.sampling)
+
+
+def _eval_differences(saved: SavedEval, info: EvalInfo) -> list[str]:
+    ids = {task.id for task in info.tasks}
+    lone = {"there": saved.tasks.keys() - ids, "here": ids - saved.tasks.keys()}
+    counts = [f"{len(v)} only {side}, such as {min(v)!r}" for side, v in lone.items() if v]
+    if counts:
+        return [f"the tasks of {info.name} differ ({' and '.join(counts)})"]
+    if saved.kind != info.kind:
+        return [f"the kind of {info.name} is {saved.kind} there and {info.kind} here"]
+    if saved.fingerprint != info.fingerprint:
+        return [f"{info.name} has the same task ids, but other data, prompts or grading"]
+    return []
+
+
+def _setting_differences(
+    whose: str, there: JsonObject | None, here: JsonObject | None
+) -> list[str]:
+    # Through JSON, as the saved side went: a tuple here is a list there.
+    there, here = there or {}, loads(JsonObject, dumps(here or {}))
+    return [
+        f"{whose} {name} is {dumps(there.get(name))} there and {dumps(here.get(name))} here"
+        for name in sorted(there.keys() | here.keys())
+        if there.get(name) != here.get(name)
+    ]

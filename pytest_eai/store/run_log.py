@@ -1,0 +1,148 @@
+"""Writes one run as it happens. Each method has committed when it returns."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from filelock import BaseFileLock
+
+from pytest_eai.records.attempt import AttemptKey, AttemptResult
+from pytest_eai.records.drift import DriftSample
+from pytest_eai.records.run import Run
+from pytest_eai.records.settings import Settings
+from pytest_eai.records.task import Grade, Judgement, JudgeQuestion, Task
+from pytest_eai.store import rows
+from pytest_eai.store.codec import dumps, loads, pack, unpack
+from pytest_eai.store.database import Database
+
+_LAST_TRY = "(SELECT max(id) FROM attempts WHERE measurement = ? AND key = ?)"
+
+
+class RunLog:
+    def __init__(
+        self,
+        database: Database,
+        run_id: int,
+        plan_key: str,
+        sittings: tuple[datetime, ...],
+        lock: BaseFileLock,
+    ) -> None:
+        self.id = run_id
+        self.sittings = sittings
+        self._database = database
+        self._plan_key = plan_key
+        self._lock = lock
+        self._task_rows: dict[tuple[str, str], int] = {}
+
+    def results(self, endpoint: str) -> list[AttemptResult]:
+        with self._database.reading():
+            return rows.read_results(self._database, self._row(endpoint))
+
+    def unjudged(self, key: AttemptKey) -> JudgeQuestion | None:
+        """What to ask the judge about an ungraded attempt. None if no reply is waiting for it."""
+        with self._database.reading():
+            row = self._database.execute(
+                "SELECT result, question FROM attempts JOIN transcripts ON attempt = id "
+                f"WHERE id = {_LAST_TRY} AND question IS NOT NULL",
+                self._row(key.endpoint),
+                str(key),
+            ).fetchone()
+            if row is None or loads(AttemptResult, row[0]).outcome != "ungraded":
+                return None
+            return unpack(JudgeQuestion, row[1])
+
+    def settings(self, endpoint: str) -> Settings | None:
+        with self._database.reading():
+            return rows.read_settings(self._database, self._row(endpoint))
+
+    def drift(self, endpoint: str) -> DriftSample | None:
+        with self._database.reading():
+            return rows.read_drift(self._database, self._row(endpoint))
+
+    def negotiated(self, endpoint: str, settings: Settings) -> bool:
+        """Record a sitting's first negotiation. False if it differs from the last sitting's: the
+        endpoint's earlier attempts are then set aside. Else `settings()` keeps what they taught."""
+        with self._database.writing():
+            sql = "SELECT negotiated FROM measurements WHERE id = ?"
+            earlier = rows.loads_if_any(Settings, self._database.value(sql, self._row(endpoint)))
+            if earlier and _alike(earlier, settings):
+                return True
+            if earlier:
+                self._database.insert("measurements", run=self.id, endpoint=endpoint)
+            self._set(endpoint, "negotiated", dumps(settings))
+            self._set(endpoint, "settings", dumps(settings))
+            return earlier is None
+
+    def update_settings(self, endpoint: str, settings: Settings) -> None:
+        with self._database.writing():
+            self._set(endpoint, "settings", dumps(settings))
+
+    def save_drift(self, endpoint: str, sample: DriftSample) -> None:
+        with self._database.writing():
+            self._set(endpoint, "drift", pack(sample))
+
+    def save_attempt(
+        self,
+        result: AttemptResult,
+        task: Task,
+        transcript: bytes,
+        grading: Grade | JudgeQuestion | None,
+    ) -> None:
+        """It supersedes an earlier try of the same key, which stays in the file."""
+        database, key = self._database, result.key
+        with database.writing():
+            task_row = self._task_rows.get((key.eval, key.task)) or database.share(task)
+            attempt = database.insert(
+                "attempts",
+                measurement=self._own_row(key.endpoint),
+                key=str(key),
+                result=dumps(result),
+            )
+            database.insert(
+                "transcripts",
+                attempt=attempt,
+                task=task_row,
+                grade=dumps(grading) if isinstance(grading, Grade) else None,
+                question=pack(grading) if isinstance(grading, JudgeQuestion) else None,
+                exchanges=transcript,
+            )
+        self._task_rows[key.eval, key.task] = task_row  # only now: a failed write takes it back
+
+    def save_judgement(self, result: AttemptResult, judgement: Judgement) -> None:
+        """`result` replaces the stored one, which was ungraded."""
+        with self._database.writing():
+            self._database.execute(
+                f"UPDATE attempts SET result = ?, judgement = ? WHERE id = {_LAST_TRY}",
+                dumps(result),
+                dumps(judgement),
+                self._row(result.key.endpoint),
+                str(result.key),
+            )
+
+    def end(self, run: Run, *, finished: bool) -> None:
+        """Write how the run ended, and let it go. An unfinished one can then be resumed."""
+        try:
+            with self._database.writing():
+                header = replace(run, id=self.id, sittings=self.sittings)
+                rows.write_header(self._database, header, self._plan_key, finished=finished)
+                for measurement in rows.live_measurements(run):
+                    if measurement.settings:
+                        self._set(measurement.name, "settings", dumps(measurement.settings))
+                    if measurement.drift:
+                        self._set(measurement.name, "drift", pack(measurement.drift))
+        finally:
+            self._lock.release()
+
+    def _row(self, endpoint: str) -> int | None:
+        return rows.current_measurement(self._database, self.id, endpoint)
+
+    def _own_row(self, endpoint: str) -> int:
+        row = self._row(endpoint)
+        return row or self._database.insert("measurements", run=self.id, endpoint=endpoint)
+
+    def _set(self, endpoint: str, column: str, value: str | bytes) -> None:
+        sql = f"UPDATE measurements SET {column} = ? WHERE id = ?"
+        self._database.execute(sql, value, self._own_row(endpoint))
+
+
+def _alike(one: Settings, other: Settings) -> bool:
+    return one.shown() == other.shown() and one.simulated == other.simulated

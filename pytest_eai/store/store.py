@@ -1,0 +1,193 @@
+"""The store's front door: begin or resume a run, and read back what is stored."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from pytest_eai.records.attempt import AttemptResult
+from pytest_eai.records.errors import StoreError
+from pytest_eai.records.reply import Exchange
+from pytest_eai.records.run import Measurement, Run, SuiteInfo
+from pytest_eai.records.settings import Settings
+from pytest_eai.records.task import Grade, Judgement, JudgeQuestion, Task
+from pytest_eai.store import rows
+from pytest_eai.store.codec import loads, unpack
+from pytest_eai.store.database import Database
+from pytest_eai.store.run_log import RunLog
+from pytest_eai.store.transcript import unpack_transcript
+
+FORECAST_RUNS = 20  # how far back to look for token counts
+
+
+@dataclass(frozen=True)
+class RunRow:
+    id: int
+    header: Run  # without evals, results, settings and drift samples
+    finished: bool  # False too while it runs, and after it was killed
+    attempts: int  # stored by this run, each counted once
+    simulated: bool
+
+
+@dataclass(frozen=True)
+class StoredAttempt:
+    run: Run  # without results
+    result: AttemptResult
+    task: Task
+    exchanges: tuple[Exchange, ...]
+    settings: Settings | None
+    grade: Grade | None
+    question: JudgeQuestion | None
+    judgement: Judgement | None
+    set_aside: bool  # a later sitting negotiated other settings, so it does not count
+    earlier: tuple[AttemptResult, ...]  # this run's other tries of it, the oldest first
+
+    @property
+    def confidential(self) -> bool:
+        return any(e.confidential for e in self.run.suite.evals if e.name == self.result.key.eval)
+
+
+class Store:
+    """For one thread at a time. Other processes may use the same folder meanwhile."""
+
+    def __init__(self, directory: Path, *, create: bool = True) -> None:
+        self._database = Database(directory, create=create)
+        self._locks: list[BaseFileLock] = []
+
+    def close(self) -> None:
+        for lock in self._locks:
+            lock.release()
+        self._database.close()
+
+    def begin(self, run: Run, plan_key: str, *, resume: bool) -> RunLog:
+        """Go on with the last run of this plan, if asked to and it is unfinished and no live
+        process holds it. Else add a run."""
+        database = self._database
+        now = datetime.now(timezone.utc)
+        # The lock is taken inside the transaction, so no rival ever sees a live run without it.
+        with database.writing():
+            last = database.execute(
+                "SELECT id, finished, header FROM runs WHERE plan_key = ? ORDER BY id DESC LIMIT 1",
+                plan_key,
+            ).fetchone()
+            lock = self._hold(last[0]) if resume and last and not last[1] else None
+            if lock:
+                run = replace(run, id=last[0], sittings=(*loads(Run, last[2]).sittings, now))
+            else:
+                run = replace(run, id=None, sittings=(now,))
+            run_id = rows.write_header(database, run, plan_key, finished=False)
+            if not (lock := lock or self._hold(run_id)):
+                raise StoreError(
+                    f"{database.path} was replaced while another run was using it. "
+                    "Let that run end, or name another folder with --eai-dir."
+                )
+        return RunLog(database, run_id, plan_key, run.sittings, lock)
+
+    def _hold(self, run_id: int) -> BaseFileLock | None:
+        """The system frees this lock when its process dies, however it dies."""
+        lock = FileLock(self._database.lock_path(f"run-{run_id}"), thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return None
+        self._locks.append(lock)
+        return lock
+
+    def runs(self, model: str | None = None) -> list[RunRow]:
+        """The oldest first."""
+        with self._database.reading():
+            found = self._database.execute(
+                "SELECT id, header, finished FROM runs WHERE model = coalesce(?, model) "
+                "ORDER BY id",
+                model,
+            ).fetchall()
+            return [self._run_row(row[0], loads(Run, row[1]), bool(row[2])) for row in found]
+
+    def _run_row(self, run_id: int, header: Run, finished: bool) -> RunRow:
+        attempts, simulated = 0, False
+        for measurement in rows.live_measurements(header):
+            row = rows.current_measurement(self._database, run_id, measurement.name)
+            sql = "SELECT count(DISTINCT key) FROM attempts WHERE measurement = ?"
+            attempts += self._database.value(sql, row)
+            settings = rows.read_settings(self._database, row)
+            simulated |= settings is not None and settings.simulated
+        return RunRow(run_id, replace(header, id=run_id), finished, attempts, simulated)
+
+    def load(self, run_id: int) -> Run:
+        """All that is stored of a run, whether it ended, is running or was killed."""
+        database = self._database
+        with database.reading():
+            run = self._header(run_id)
+            return replace(
+                run,
+                reference=run.reference and rows.read_measurement(database, run, run.reference),
+                endpoints=tuple(rows.read_measurement(database, run, m) for m in run.endpoints),
+            )
+
+    def _header(self, run_id: int) -> Run:
+        in_range = run_id.bit_length() < 64
+        if not (run := rows.read_header(self._database, run_id) if in_range else None):
+            raise StoreError(f"{self._database.path} has no run {run_id}. `eai show` lists them.")
+        return run
+
+    def attempt(self, attempt_id: str, run_id: int | None = None) -> StoredAttempt | None:
+        """An attempt's last try in the given run, or else in the latest run that has it."""
+        database = self._database
+        with database.reading():
+            if run_id is not None:
+                self._header(run_id)
+            # CROSS JOIN fixes the order, so that the attempts' index is used.
+            tries = database.execute(
+                "SELECT run, attempts.id, measurement, result, judgement "
+                "FROM measurements CROSS JOIN attempts ON measurement = measurements.id "
+                "WHERE key = ? AND run = coalesce(?, run) ORDER BY run, attempts.id",
+                attempt_id,
+                run_id,
+            ).fetchall()
+            if not tries:
+                return None
+            found_in, row, measurement, result_text, judgement = tries.pop()
+            task_row, grade, question, exchanges = database.execute(
+                "SELECT task, grade, question, exchanges FROM transcripts WHERE attempt = ?", row
+            ).fetchone()
+            result = loads(AttemptResult, result_text)
+            task = database.shared(Task, task_row)
+            current = rows.current_measurement(database, found_in, result.key.endpoint)
+            return StoredAttempt(
+                run=self._header(found_in),
+                result=result,
+                task=task,
+                exchanges=unpack_transcript(task, exchanges) if exchanges else (),
+                settings=rows.read_settings(database, measurement),
+                grade=rows.loads_if_any(Grade, grade),
+                question=question and unpack(JudgeQuestion, question),
+                judgement=rows.loads_if_any(Judgement, judgement),
+                set_aside=measurement != current,
+                earlier=tuple(loads(AttemptResult, t[3]) for t in tries if t[0] == found_in),
+            )
+
+    def latest_measurement(self, model: str, suite: SuiteInfo) -> Measurement | None:
+        """For forecasts: the recent measurement that answered most of this suite's tasks. Among
+        equals it is the latest run's, and its reference's."""
+        wanted = {(e.name, e.fingerprint) for e in suite.evals}
+        all_tasks = sum(len(e.tasks) for e in suite.evals)
+        best, most = None, 0
+        with self._database.reading():
+            for (run_id,) in self._database.execute(
+                "SELECT id FROM runs WHERE model = ? ORDER BY id DESC LIMIT ?", model, FORECAST_RUNS
+            ).fetchall():
+                run = self._header(run_id)
+                same = {e.name for e in run.suite.evals if (e.name, e.fingerprint) in wanted}
+                for bare in filter(None, (run.reference, *run.endpoints) if same else ()):
+                    found = rows.read_measurement(self._database, run, bare)
+                    results = tuple(r for r in found.results if r.key.eval in same)
+                    answered = len({r.key[1:3] for r in results if r.outcome in _ANSWERED})
+                    if answered > most:
+                        best, most = replace(found, results=results), answered
+                    if most == all_tasks:
+                        return best
+        return best
+
+
+_ANSWERED = ("correct", "wrong", "ungraded")
