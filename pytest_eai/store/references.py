@@ -92,10 +92,13 @@ def _differences(saved: SavedReference, suite: SuiteInfo) -> list[str]:
             f"the evals are {', '.join(saved.evals)} there (suite {saved.suite.name} "
             f"{saved.suite.version}) and {', '.join(names)} here"
         )
-    for info in suite.evals:
+    # An eval that --eai-eval leaves out is not loaded, and its judge may not be known.
+    loaded = [info for info in suite.evals if info.tasks]
+    for info in loaded:
         if info.name in saved.evals:
             found += _eval_differences(saved.evals[info.name], info)
-    found += _setting_differences("the judge's", saved.suite.judge, suite.judge)
+    if suite.judge or len(loaded) == len(suite.evals):
+        found += _setting_differences("the judge's", saved.suite.judge, suite.judge)
     return found + _setting_differences("the sampling's", saved.suite.sampling, suite.sampling)
 
 

@@ -98,6 +98,14 @@ def test_a_mismatch_names_what_differs(path, model, suite, named):
     assert ";" not in str(caught.value), "only one thing differs"
 
 
+def test_a_narrowed_run_is_compared_only_on_what_it_loaded(path):
+    facts, exam = SUITE.evals
+    narrowed = replace(SUITE, evals=(facts, replace(exam, tasks=(), fingerprint="")), judge=None)
+    assert read_reference(path, "m", narrowed).date == REFERENCE.date
+    with pytest.raises(UsageError, match="the judge's model"):
+        read_reference(path, "m", replace(SUITE, judge=None))
+
+
 def test_a_drift_only_reference_serves_only_drift(path):
     reference = replace(planned("reference", drift=DriftSample("probe")), repeats={})
     write_reference(path, run(reference=reference, suite=SuiteInfo("probe", "1", ())))
