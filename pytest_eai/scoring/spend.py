@@ -1,0 +1,44 @@
+"""Tokens and dollars. Where a server reported no usage, they are counted from lengths."""
+
+from collections.abc import Iterable
+
+from pytest_eai.records.attempt import AttemptResult
+from pytest_eai.records.drift import DriftSample
+from pytest_eai.records.endpoint import Price
+from pytest_eai.records.summary import Spend
+from pytest_eai.records.values import CHARS_PER_TOKEN
+
+
+def tokens_of(result: AttemptResult) -> tuple[int, int]:
+    """Input and output tokens at the endpoint."""
+    evidence = result.evidence
+    return (
+        _counted(evidence.input_tokens, evidence.input_chars),
+        _counted(evidence.output_tokens, evidence.output_chars),
+    )
+
+
+def spend_of(
+    results: Iterable[AttemptResult], price: Price | None, drift: DriftSample | None = None
+) -> Spend:
+    sent, received = (drift.input_tokens, drift.output_tokens) if drift else (0, 0)
+    estimated = False
+    for result in results:
+        input_tokens, output_tokens = tokens_of(result)
+        sent += input_tokens
+        received += output_tokens
+        unreported = None in (result.evidence.input_tokens, result.evidence.output_tokens)
+        estimated |= unreported and input_tokens + output_tokens > 0
+    return Spend(sent, received, price.of(sent, received) if price else None, estimated)
+
+
+def judge_spend_of(results: Iterable[AttemptResult], price: Price | None) -> Spend:
+    sent = received = 0
+    for result in results:
+        sent += result.judge_input_tokens
+        received += result.judge_output_tokens
+    return Spend(sent, received, price.of(sent, received) if price else None)
+
+
+def _counted(tokens: int | None, chars: int) -> int:
+    return chars // CHARS_PER_TOKEN if tokens is None else tokens
