@@ -1,0 +1,1 @@
+"""Grades replies that only a model can compare with their key."""

@@ -1,0 +1,121 @@
+"""One request to the judge, through the openai SDK."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl
+
+import openai
+
+from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.reply import SIMULATED_HEADER, Usage
+from pytest_eai.records.values import JsonObject
+
+DEFAULT_TIMEOUT = 600.0
+_CONNECT_TIMEOUT = 30.0
+_LONGEST_BACKOFF = 60.0
+_TRANSPORT_HEADERS = {"host", "accept", "accept-encoding", "content-length", "content-type"}
+_UNFINISHED = {"length", "max_tokens", "model_length", "content_filter", "error", "abort"}
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    finished: bool
+    usage: Usage
+    simulated: bool
+
+
+class JudgeFailed(Exception):
+    """`problem` is in our words. `detail` is in the server's, and may hold a secret or the task."""
+
+    def __init__(
+        self, problem: str, detail: str = "", *, status: int | None = None, fatal: bool = False
+    ) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.detail = detail
+        self.status = status
+        self.fatal = fatal
+
+
+class Connection:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        timeout = endpoint.stall_timeout or DEFAULT_TIMEOUT
+        # Keep-alive bytes reset the SDK's timeout, so all the tries together have a limit too.
+        self._deadline = timeout + endpoint.retries * (timeout + _LONGEST_BACKOFF)
+        base_url, _, query = endpoint.base_url.partition("?")
+        self._sdk = openai.AsyncOpenAI(
+            base_url=base_url,
+            default_query=dict(parse_qsl(query, keep_blank_values=True)),
+            api_key="unused",
+            max_retries=endpoint.retries,
+            timeout=openai.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
+            http_client=openai.DefaultAsyncHttpxClient(
+                follow_redirects=False, event_hooks={"request": [self._set_headers]}
+            ),
+        )
+
+    async def _set_headers(self, request: Any) -> None:
+        """The SDK adds headers from OPENAI_* variables. A judge gets only those named for it."""
+        for name in set(request.headers) - _TRANSPORT_HEADERS:
+            del request.headers[name]
+        request.headers["user-agent"] = "pytest-eai"
+        if self._endpoint.api_key:
+            request.headers["authorization"] = f"Bearer {self._endpoint.api_key}"
+        request.headers.update(self._endpoint.headers)
+
+    async def complete(self, messages: Sequence[Any], fields: JsonObject) -> Completion:
+        request = self._sdk.chat.completions.with_raw_response.create(
+            model=self._endpoint.model, messages=messages, stream=False, extra_body=fields
+        )
+        try:
+            response = await asyncio.wait_for(request, self._deadline)
+        except openai.APIStatusError as error:
+            raise self._refusal(error.status_code, error.response.text) from None
+        except (openai.APITimeoutError, asyncio.TimeoutError):
+            raise JudgeFailed("the judge did not answer in time") from None
+        except openai.OpenAIError as error:
+            problem = "the judge cannot be reached: check its base_url"
+            raise JudgeFailed(problem, repr(error.__cause__ or error)) from None
+        return _read_completion(response.text, simulated=SIMULATED_HEADER in response.headers)
+
+    async def aclose(self) -> None:
+        await self._sdk.close()
+
+    def _refusal(self, status: int, body: str) -> JudgeFailed:
+        remedy = self._remedy(status, body)
+        problem = f"the judge answered HTTP {status}" + (f": {remedy}" if remedy else "")
+        return JudgeFailed(problem, body, status=status, fatal=bool(remedy))
+
+    def _remedy(self, status: int, body: str) -> str | None:
+        """For a refusal that every later request would meet too."""
+        if status < 400:
+            return "redirects are not followed, so give its final base_url"
+        if status == 401:
+            variable = self._endpoint.api_key_env
+            return f"check the key in {variable}" if variable else "name its key with api_key_env"
+        if status == 402 or (status == 429 and "insufficient_quota" in body):
+            return "add credit to its account"
+        if status in (404, 405):
+            return "check its base_url and model"
+        return None
+
+
+def _read_completion(body: str, *, simulated: bool) -> Completion:
+    try:
+        completion = json.loads(body)
+        choice = completion["choices"][0]
+        content = choice["message"].get("content") or ""
+        if not isinstance(content, str):
+            content = "".join(part["text"] for part in content if part["type"] == "text")
+        usage = completion.get("usage") or {}
+        counts = [usage.get(name) for name in ("prompt_tokens", "completion_tokens")]
+        finished = choice.get("finish_reason") not in _UNFINISHED
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise JudgeFailed("the judge's reply is not a chat completion", body, status=200) from None
+    known = [count if isinstance(count, int) else None for count in counts]
+    return Completion(content, finished, Usage(*known), simulated)
