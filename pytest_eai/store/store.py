@@ -13,8 +13,8 @@ from pytest_eai.records.run import Measurement, Run, SuiteInfo
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.task import Grade, Judgement, JudgeQuestion, Task
 from pytest_eai.store import rows
-from pytest_eai.store.codec import loads, unpack
-from pytest_eai.store.database import Database
+from pytest_eai.store.codec import Malformed, loads, unpack
+from pytest_eai.store.database import FILE_NAME, Database
 from pytest_eai.store.run_log import RunLog
 from pytest_eai.store.transcript import unpack_transcript
 
@@ -54,6 +54,10 @@ class Store:
     def __init__(self, directory: Path, *, create: bool = True) -> None:
         self._database = Database(directory, create=create)
         self._locks: list[BaseFileLock] = []
+
+    @staticmethod
+    def exists(directory: Path) -> bool:
+        return (directory / FILE_NAME).is_file()
 
     def close(self) -> None:
         for lock in self._locks:
@@ -148,9 +152,10 @@ class Store:
             if not tries:
                 return None
             found_in, row, measurement, result_text, judgement = tries.pop()
-            task_row, grade, question, exchanges = database.execute(
-                "SELECT task, grade, question, exchanges FROM transcripts WHERE attempt = ?", row
-            ).fetchone()
+            sql = "SELECT task, grade, question, exchanges FROM transcripts WHERE attempt = ?"
+            if not (transcript := database.execute(sql, row).fetchone()):
+                raise Malformed(f"{attempt_id} has no transcript")
+            task_row, grade, question, exchanges = transcript
             result = loads(AttemptResult, result_text)
             task = database.shared(Task, task_row)
             current = rows.current_measurement(database, found_in, result.key.endpoint)
