@@ -98,3 +98,8 @@ class Run:
     judge_price: Price | None = None
     id: int | None = None  # in the store
     sittings: tuple[datetime, ...] = ()  # when it began, then each time it was resumed
+
+    @property
+    def live(self) -> tuple[Measurement, ...]:
+        """What the run measures itself: the reference unless it is saved, then the endpoints."""
+        return tuple(m for m in (self.reference, *self.endpoints) if m and not m.saved_in)

@@ -17,11 +17,6 @@ def loads_if_any(kind: type[T], text: str | None) -> T | None:
     return None if text is None else loads(kind, text)
 
 
-def live_measurements(run: Run) -> list[Measurement]:
-    """Those that this run made itself, as a saved reference was not."""
-    return [m for m in (run.reference, *run.endpoints) if m and not m.saved_in]
-
-
 def write_header(database: Database, run: Run, plan_key: str, *, finished: bool) -> int:
     """Replace the row of `run.id`, or add one if it has none. Returns the id."""
 

@@ -124,7 +124,7 @@ class RunLog:
             with self._database.writing():
                 header = replace(run, id=self.id, sittings=self.sittings)
                 rows.write_header(self._database, header, self._plan_key, finished=finished)
-                for measurement in rows.live_measurements(run):
+                for measurement in run.live:
                     if measurement.settings:
                         self._set(measurement.name, "settings", dumps(measurement.settings))
                     if measurement.drift:

@@ -110,7 +110,7 @@ class Store:
 
     def _run_row(self, run_id: int, header: Run, finished: bool) -> RunRow:
         attempts, simulated = 0, False
-        for measurement in rows.live_measurements(header):
+        for measurement in header.live:
             row = rows.current_measurement(self._database, run_id, measurement.name)
             sql = "SELECT count(DISTINCT key) FROM attempts WHERE measurement = ?"
             attempts += self._database.value(sql, row)
