@@ -16,28 +16,36 @@ class Detail:
     attempts: tuple[str, ...] = ()  # ids for `eai show`
 
 
-def findings(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
+def explanations(endpoint: EndpointSummary) -> list[Detail]:
     """Why the result is what it is, and what to do about it."""
-    details = [
+    return _said(
         *(Detail("reason", reason) for reason in reasons(endpoint)),
         Detail("to decide", repeats_needed(endpoint)),
         *(Detail("remark", remark) for remark in endpoint.remarks),
         *(Detail(note.code, note.text, note.attempts) for note in notes(endpoint)),
+    )
+
+
+def findings(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
+    """The explanations, and then in words what the HTML report draws."""
+    return explanations(endpoint) + _said(
         Detail("gap", gap(endpoint)),
         Detail("drift probe", drift(summary, endpoint)),
         Detail("weakest", weakest_slices(endpoint)),
         Detail("sensitivity", sensitivity(endpoint)),
-    ]
-    return [detail for detail in details if detail.text]
+    )
 
 
 def circumstances(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
     """When and how it was measured."""
-    details = [
+    return _said(
         Detail("set-up", setup(endpoint) if endpoint is summary.reference else ""),
         Detail("measured", measured(summary, endpoint)),
         Detail("settings", settings(summary, endpoint)),
-    ]
+    )
+
+
+def _said(*details: Detail) -> list[Detail]:
     return [detail for detail in details if detail.text]
 
 
@@ -83,25 +91,24 @@ def drift(summary: Summary, endpoint: EndpointSummary) -> str:
     return "" if endpoint.drift.text == endpoint.reason else endpoint.drift.text
 
 
-def trails(endpoint: EndpointSummary) -> bool:
-    return "below" in {endpoint.verdict, *(result.verdict for result in endpoint.evals.values())}
+def trailing_slices(endpoint: EndpointSummary) -> dict[str, tuple[Slice, ...]]:
+    """By heading, for the evals that trail. A single slice would only repeat its eval's ratio."""
+    below = {name: result for name, result in endpoint.evals.items() if result.verdict == "below"}
+    trailing = below or (endpoint.evals if endpoint.verdict == "below" else {})
+    return {
+        f"{name} by {what}": slices
+        for name, result in trailing.items()
+        for what, slices in (("category", result.by_category), ("prompt length", result.by_length))
+        if len(slices) > 1
+    }
 
 
 def weakest_slices(endpoint: EndpointSummary) -> str:
-    """In each eval that trails, the task categories and prompt lengths that trail the most."""
-    groups = []
-    for name, result in endpoint.evals.items():
-        if "below" not in (result.verdict, endpoint.verdict):
-            continue
-        for heading, slices in (("category", result.by_category), ("length", result.by_length)):
-            if lowest := _lowest(slices):
-                groups.append(f"{name} by {heading}: {lowest}")
-    return "; ".join(groups)
+    lowest = {heading: _lowest(slices) for heading, slices in trailing_slices(endpoint).items()}
+    return wording.pairs({heading: text for heading, text in lowest.items() if text})
 
 
 def _lowest(slices: tuple[Slice, ...]) -> str:
-    if len(slices) < 2:  # a single slice only repeats its eval's ratio
-        return ""
     ratios = sorted((part.ratio, part.label) for part in slices if part.ratio is not None)
     trailing = [(ratio, label) for ratio, label in ratios if ratio < TRAILING_RATIO]
     return ", ".join(f"{label} {numbers.percent(r)}" for r, label in trailing[:SLICES_SHOWN])
@@ -121,16 +128,20 @@ def setup(reference: EndpointSummary) -> str:
 
 
 def measured(summary: Summary, endpoint: EndpointSummary) -> str:
-    facts = [numbers.day(endpoint.date) + (f", {wording.DUE}" if endpoint.due else "")]
+    facts = [wording.dated(endpoint)]
     if summary.suite.evals:
         facts.append(f"repeats: {repeats(summary, endpoint)}")
-    if errored := sum(result.errored for result in endpoint.evals.values()):
-        facts.append(f"{errored:,} errored")
+    if errored(endpoint):
+        facts.append(f"{errored(endpoint):,} errored")
     if endpoint.spend.input_tokens or endpoint.spend.output_tokens:
         facts.append(wording.spend(endpoint.spend))
     if endpoint.simulated:
         facts.append("simulated")
     return "; ".join(facts)
+
+
+def errored(endpoint: EndpointSummary) -> int:
+    return sum(result.errored for result in endpoint.evals.values())
 
 
 def repeats(summary: Summary, endpoint: EndpointSummary) -> str:

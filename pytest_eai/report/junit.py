@@ -6,7 +6,7 @@ from typing import Literal
 
 from pytest_eai.records.preflight import Check, EndpointChecks
 from pytest_eai.records.run import REFERENCE
-from pytest_eai.records.summary import EndpointSummary, Figure, Gate, Summary
+from pytest_eai.records.summary import EndpointSummary, Gate, Summary
 from pytest_eai.report import details, numbers, wording
 from pytest_eai.report.text import one_line, printable
 
@@ -85,9 +85,9 @@ def _figures(summary: Summary, endpoint: EndpointSummary) -> dict[str, object]:
         "verdict": endpoint.verdict,
         "gate": endpoint.gate,
         "reason": endpoint.reason,
-        **_figure("index", endpoint.index),
-        **_figure("ratio", endpoint.ratio),
-        **_figure("drift", endpoint.drift.distance if endpoint.drift else None),
+        **numbers.unrounded("index", endpoint.index),
+        **numbers.unrounded("ratio", endpoint.ratio),
+        **numbers.unrounded("drift", endpoint.drift.distance if endpoint.drift else None),
         "p_value": endpoint.p_value,
         "detectable_loss": endpoint.detectable_loss,
         "notes": ",".join(note.code for note in details.notes(endpoint)) or None,
@@ -95,17 +95,13 @@ def _figures(summary: Summary, endpoint: EndpointSummary) -> dict[str, object]:
     }
     for name, result in endpoint.evals.items():
         figures |= {
-            **_figure(f"{name}.score", result.score),
-            **_figure(f"{name}.ratio", result.ratio),
+            **numbers.unrounded(f"{name}.score", result.score),
+            **numbers.unrounded(f"{name}.ratio", result.ratio),
             f"{name}.verdict": result.verdict,
             f"{name}.repeats": result.repeats,
             f"{name}.errored": result.errored,
         }
     return figures
-
-
-def _figure(name: str, figure: Figure | None) -> dict[str, float | None]:
-    return {name: figure.value, f"{name}_half_width": figure.half_width} if figure else {}
 
 
 def _as_properties(values: dict[str, object]) -> dict[str, str]:

@@ -45,6 +45,11 @@ def _interval_end(fraction: float) -> str:
     return points(fraction)
 
 
+def unrounded(name: str, figure: Figure | None) -> dict[str, float | None]:
+    """A figure as two flat fields, for programs to read."""
+    return {name: figure.value, f"{name}_half_width": figure.half_width} if figure else {}
+
+
 def distance(value: float | None) -> str:
     return MISSING if value is None else f"{value:.4f}"
 

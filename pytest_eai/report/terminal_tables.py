@@ -1,16 +1,18 @@
 """The terminal's tables: the ranking with its intervals, the evals, and a drift run's."""
 
+import math
 from collections.abc import Sequence
 
 from rich.text import Text
 
 from pytest_eai.records.summary import EndpointSummary, Figure, Summary, Verdict
-from pytest_eai.report import numbers, wording
+from pytest_eai.report import numbers, tables, wording
 from pytest_eai.report.axis import Axis
 from pytest_eai.report.screen import GATE_STYLES, GUTTER, WIDTH, Column, Screen, table_width
 
 NAME_WIDTH = 22
 PLOT_WIDTHS = (21, 41)  # the least and the most
+LABEL_ROOM = 7  # columns from one of the plot's labels to the next
 VERDICT_STYLES: dict[Verdict, str] = {
     "within": "green",
     "below": "red",
@@ -34,7 +36,8 @@ class Tables:
         if not summary.endpoints:
             self._screen.table(left)
             return
-        left.append(self._figures("of reference", [self._ratio(r, r.ratio) for r in rows]))
+        ratios = ["" if row is summary.reference else numbers.ratio(row.ratio) for row in rows]
+        left.append(self._figures("of reference", ratios))
         right = [
             self._column("verdict", [self._verdict(row) for row in rows]),
             self._dates(rows) if summary.leaderboard else self._gates(rows),
@@ -59,11 +62,10 @@ class Tables:
 
     def drift(self) -> None:
         rows = self._summary.endpoints
-        cells = [wording.drift_cells(row) for row in rows]
-        figures = [
-            self._figures(heading, [row[heading] for row in cells])
-            for heading in wording.DRIFT_HEADINGS
-        ]
+        headings, cells = tables.drift(self._summary)
+        by_heading = zip(headings, zip(*cells, strict=True), strict=True)
+        # Without the names and the gates, which have their own styles here.
+        figures = [self._figures(heading, column) for heading, column in by_heading][1:-1]
         self._screen.table([self._names(rows), *figures, self._gates(rows)])
 
     def _column(self, heading: str, cells: Sequence[Text], widest: int = WIDTH) -> Column:
@@ -83,9 +85,6 @@ class Tables:
             )
         ]
         return self._column(heading, cells, NAME_WIDTH)
-
-    def _ratio(self, row: EndpointSummary, figure: Figure | None) -> str:
-        return "" if row is self._summary.reference else numbers.ratio(figure)
 
     def _verdict(self, row: EndpointSummary) -> Text:
         if row is self._summary.reference:
@@ -110,15 +109,8 @@ class Tables:
         scores = self._figures(name, [numbers.score(r.score if r else None) for r in results])
         if self._summary.reference is None or not self._summary.endpoints:
             return [scores]
-        ratios, styles = [], []
-        for row, result in zip(rows, results, strict=True):
-            ratio = self._ratio(row, result.ratio if result else None)
-            if result and result.verdict in ("below", "above"):
-                ratios.append(ratio + wording.MARKS[result.verdict])
-                styles.append(VERDICT_STYLES[result.verdict])
-            else:
-                ratios.append(ratio)
-                styles.append("")
+        ratios = ["", *(wording.marked_ratio(r) if r else numbers.MISSING for r in results[1:])]
+        styles = [VERDICT_STYLES[result.verdict] if result else "" for result in results]
         return [scores, self._figures("of ref.", ratios, styles)]
 
     def _plot(self, rows: Sequence[EndpointSummary], room: int) -> Column:
@@ -155,11 +147,11 @@ def _bar(axis: Axis, width: int, figure: Figure | None) -> str:
 
 
 def _ruler(axis: Axis, width: int) -> str:
-    """Labels 100% first, then whichever ticks have room."""
+    """Labels 100%, and every so many ticks to each side of it."""
+    stride = math.ceil(LABEL_ROOM * (len(axis.ticks) - 1) / (width - 1))
     cells = [" "] * width
-    for tick in (1.0, *axis.ticks):
+    for tick in axis.ticks[axis.ticks.index(1.0) % stride :: stride]:
         label = numbers.round_percent(tick)
         start = min(width - len(label), max(0, _cell(axis, width, tick) - 1))
-        if not "".join(cells[max(0, start - 3) : start + len(label) + 3]).strip():
-            cells[start : start + len(label)] = label
+        cells[start : start + len(label)] = label
     return "".join(cells)

@@ -5,7 +5,7 @@ from collections import Counter
 
 from pytest_eai.records.preflight import EndpointChecks
 from pytest_eai.records.run import EvalInfo
-from pytest_eai.records.summary import EndpointSummary, Gate, Spend, Summary, Verdict
+from pytest_eai.records.summary import EndpointSummary, EvalSummary, Gate, Spend, Summary, Verdict
 from pytest_eai.report import numbers
 
 VERDICTS: dict[Verdict, str] = {
@@ -17,10 +17,15 @@ VERDICTS: dict[Verdict, str] = {
 # Shapes, so that a verdict reads without colour.
 MARKS: dict[Verdict, str] = {"within": "●", "below": "▼", "above": "▲", "none": "○"}
 GATES: dict[Gate, str] = {"pass": "PASS", "fail": "FAIL", "undecided": "UNDECIDED", "off": "off"}
+GATE_OUTCOMES: dict[Gate, str] = {
+    "pass": "passed",
+    "fail": "failed",
+    "undecided": "undecided",
+    "off": "not gated",
+}
 
 SIMULATED = "These figures are simulated: they come from eai simulate and describe no real model."
 DUE = "due for a new run"
-DRIFT_HEADINGS = ("distance", "limit", "reference's noise", "same replies")
 
 
 def title(summary: Summary) -> str:
@@ -136,6 +141,15 @@ def reference_origin(summary: Summary, reference: EndpointSummary) -> str:
     )
 
 
+def marked_ratio(result: EvalSummary) -> str:
+    mark = MARKS[result.verdict] if result.verdict in ("below", "above") else ""
+    return numbers.ratio(result.ratio) + mark
+
+
+def dated(endpoint: EndpointSummary) -> str:
+    return numbers.day(endpoint.date) + (f", {DUE}" if endpoint.due else "")
+
+
 def eval_repeats(info: EvalInfo, endpoint: EndpointSummary) -> str:
     """A count other than the suite's own is shown as such."""
     result = endpoint.evals.get(info.name)
@@ -145,18 +159,17 @@ def eval_repeats(info: EvalInfo, endpoint: EndpointSummary) -> str:
     return f"{result.repeats}{own}"
 
 
-def drift_cells(endpoint: EndpointSummary) -> dict[str, str]:
-    """A row of a drift run's table, by heading."""
-    drift = endpoint.drift
-    if drift is None:
-        return dict.fromkeys(DRIFT_HEADINGS, numbers.MISSING)
-    cells = (
-        numbers.drift(drift.distance),
-        numbers.distance(drift.limit),
-        numbers.distance(drift.noise),
-        numbers.MISSING if drift.same_text is None else f"{drift.same_text} of {drift.prompts}",
-    )
-    return dict(zip(DRIFT_HEADINGS, cells, strict=True))
+def tally(summary: Summary) -> str:
+    """The whole result in a sentence."""
+    if not summary.endpoints:
+        return "Only the reference was measured."
+    if summary.method == "drift":
+        counts = Counter(GATE_OUTCOMES[endpoint.gate] for endpoint in summary.endpoints)
+    else:
+        verdicts = [endpoint.verdict for endpoint in ranked(summary)]
+        counts = Counter("without a verdict" if v == "none" else VERDICTS[v] for v in verdicts)
+    parts = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+    return f"{numbers.counted(len(summary.endpoints), 'endpoint')}: {parts}."
 
 
 def check_tally(endpoint: EndpointChecks) -> str:

@@ -1,0 +1,73 @@
+"""One row for each endpoint's composite, and one for each of its evals. Figures are fractions."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+
+from pytest_eai.records.summary import EndpointSummary, Figure, Summary
+from pytest_eai.report import details, numbers, wording
+from pytest_eai.report.text import one_line
+
+COLUMNS = (
+    *("model", "suite", "suite_version", "method", "endpoint", "eval", "date"),
+    *("score", "score_half_width", "ratio", "ratio_half_width", "verdict", "reason"),
+    *("repeats", "errored", "notes", "due", "simulated", "fingerprint"),
+)
+_OPENS_A_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms
+
+
+def csv_report(summaries: Sequence[Summary]) -> str:
+    buffer = io.StringIO()
+    writer = csv.DictWriter(buffer, COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writeheader()
+    for summary in summaries:
+        for endpoint in wording.everyone(summary):
+            for row in _rows(summary, endpoint):
+                writer.writerow({column: _cell(value) for column, value in row.items()})
+    return buffer.getvalue()
+
+
+def _rows(summary: Summary, endpoint: EndpointSummary) -> Iterator[dict[str, object]]:
+    shared = {
+        "model": summary.model,
+        "suite": summary.suite.name,
+        "suite_version": summary.suite.version,
+        "method": summary.method,
+        "endpoint": endpoint.name,
+        "due": endpoint.due,
+        "simulated": summary.simulated,
+        "fingerprint": summary.suite.fingerprint,
+    }
+    yield {
+        **shared,
+        **_figures(endpoint.index, endpoint.ratio),
+        "date": numbers.day(endpoint.date),
+        "verdict": endpoint.verdict,
+        "reason": endpoint.reason,
+        "errored": details.errored(endpoint),
+        "notes": " ".join(note.code for note in details.notes(endpoint)),
+    }
+    for name, result in endpoint.evals.items():
+        yield {
+            **shared,
+            **_figures(result.score, result.ratio),
+            "eval": name,
+            "date": numbers.day(result.date or endpoint.date),
+            "verdict": result.verdict,
+            "reason": result.reason,
+            "repeats": result.repeats,
+            "errored": result.errored,
+        }
+
+
+def _figures(score: Figure | None, ratio: Figure | None) -> dict[str, float | None]:
+    return numbers.unrounded("score", score) | numbers.unrounded("ratio", ratio)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    text = one_line(value)
+    return f"'{text}" if text.startswith(_OPENS_A_FORMULA) else text
