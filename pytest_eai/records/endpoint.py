@@ -19,7 +19,7 @@ class Price:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A chat-completions endpoint with its variables filled in. It holds secrets: never store it."""
+    """A chat-completions endpoint, variables filled in. It holds secrets: never store it."""
 
     name: str
     # No trailing slash, `/chat/completions`, user or password. A query string may follow the path.

@@ -1,0 +1,52 @@
+"""Finds the parts of an endpoint's settings that must never be shown."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import unquote, unquote_plus
+
+from pytest_eai.config.urls import Address
+
+_SECRET_NAME = re.compile(
+    r"auth|cookie|credential|jwt|key|passw|pwd|secret|session|signature|token|^(code|sig)$",
+    re.IGNORECASE,
+)
+# Narrower, since a body has harmless fields such as `stop_token` and `prompt_cache_key`.
+_SECRET_FIELD = re.compile(
+    r"(api|access|auth)[-_]?(key|token)|authorization|password|secret|^(key|token)$", re.IGNORECASE
+)
+
+
+def basic_token(address: Address) -> str | None:
+    if not (address.user or address.password):
+        return None
+    pair = f"{unquote(address.user)}:{unquote(address.password)}"
+    return base64.b64encode(pair.encode()).decode()
+
+
+def secrets_in_url(address: Address, from_variables: Mapping[str, str]) -> Iterator[str]:
+    if token := basic_token(address):
+        secret = address.password or address.user  # a user alone is a token
+        yield from (token, secret, unquote(secret))
+    for pair in address.query.split("&"):
+        name, _, value = pair.partition("=")
+        if _SECRET_NAME.search(name) or value in from_variables:
+            yield from (value, unquote_plus(value))
+
+
+def secrets_in_headers(headers: Mapping[str, str]) -> Iterator[str]:
+    for name, value in headers.items():
+        if _SECRET_NAME.search(name):
+            # A server that echoes `Bearer abc` may leave out the scheme.
+            yield re.sub(r"^[A-Za-z-]+ +", "", value)
+
+
+def secrets_in_body(value: object, name: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from secrets_in_body(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from secrets_in_body(item, name)
+    elif isinstance(value, str) and _SECRET_FIELD.search(name):
+        yield value

@@ -1,0 +1,136 @@
+"""The keys of endpoints.yaml."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
+
+from pytest_eai.config.fields import Count, Line, Name, OrEmpty, SentObject, ShownObject, Text
+from pytest_eai.config.validation import Entry
+from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.run import REFERENCE
+
+FILE_NAME = "endpoints.yaml"
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_FIELDS_OF_THE_TASK = ("messages", "tools")
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError(
+            "must be the name of an environment variable, such as STAGING_KEY: "
+            "not the key itself, and without ${...}"
+        )
+    return name
+
+
+def _header_names(headers: object) -> object:
+    # Checked first and as a whole, since a slip can put a secret where the name should be.
+    if isinstance(headers, dict):
+        if None in headers.values() or not all(map(_HEADER_NAME.fullmatch, headers)):
+            raise ValueError("write each header as `Name: value`, with no space in its name")
+        if len({name.lower() for name in headers}) < len(headers):
+            raise ValueError("a header is given twice, in different letter case")
+    return headers
+
+
+def _leaves_the_task_alone(body: dict[str, object]) -> dict[str, object]:
+    for name in _FIELDS_OF_THE_TASK:
+        if name in body:
+            raise ValueError(f"must not set {name!r}, which comes from each task")
+    return body
+
+
+def _not_the_reference(name: str) -> str:
+    if name == REFERENCE:
+        raise ValueError(
+            f"an endpoint cannot be named {REFERENCE!r}. "
+            "If this is the reference, move it up a level, beside `endpoints`"
+        )
+    return name
+
+
+class PriceEntry(Entry):
+    """Dollars per million tokens."""
+
+    input: float = Field(ge=0, description="Dollars per million input tokens.")
+    output: float = Field(ge=0, description="Dollars per million output tokens.")
+
+
+class EndpointEntry(Entry):
+    """A chat-completions endpoint. Any text in it may hold a ${VARIABLE}."""
+
+    base_url: str = Field(description="The URL before /chat/completions.")
+    model: Line | None = Field(None, description="The model's name at this endpoint.")
+    api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(
+        None, description="The environment variable that holds the key. None named, none sent."
+    )
+    headers: Annotated[dict[str, Text], BeforeValidator(_header_names), OrEmpty] = Field(
+        {}, description="HTTP headers for every request."
+    )
+    extra_body: Annotated[SentObject, AfterValidator(_leaves_the_task_alone)] = Field(
+        {}, description="Fields to add to every request's body."
+    )
+    max_output_tokens: Count | None = Field(None, description="Its output limit, if known.")
+    context_window: Count | None = Field(None, description="Its context in tokens, if known.")
+    stream: bool = Field(True, description="Ask for streamed replies.")
+    concurrency: Count | None = Field(None, description="Requests in flight, over all workers.")
+    retries: int = Field(
+        Endpoint.retries, ge=0, description="Further tries after a transport failure."
+    )
+    stall_timeout: float | None = Field(
+        None, gt=0, description="Seconds without a new token before a request is given up."
+    )
+    price: PriceEntry | None = Field(None, description="For forecasts, costs and the budget.")
+    note: Text | None = Field(None, description="Shown with its results.")
+    gate: bool = Field(True, description="false: report it, but do not gate on it.")
+    setup: ShownObject | None = Field(
+        None, description="How it is deployed: GPU, framework, image, precision, and so on."
+    )
+
+
+class ReferenceEntry(EndpointEntry):
+    """A live reference."""
+
+    hosted: bool = Field(False, description="true: a trusted hosted service, shown as such.")
+
+
+Reference = Annotated[
+    Annotated[Line, Tag("<saved>")] | Annotated[ReferenceEntry, Tag("<live>")],
+    Discriminator(lambda given: "<saved>" if isinstance(given, str) else "<live>"),
+]
+EndpointName = Annotated[Name, AfterValidator(_not_the_reference)]
+
+
+class ModelEntry(Entry):
+    """A model, its reference, and the endpoints that serve it."""
+
+    suite: Line | None = Field(None, description="v1.0 (the default), v1.1, lite, or a file.")
+    profile: Line | None = Field(
+        None, description="A shipped profile, or a file. Default: the one named as the model is."
+    )
+    reference: Reference | None = Field(
+        None, description="An endpoint, or the path of a saved reference."
+    )
+    endpoints: Annotated[dict[EndpointName, EndpointEntry], OrEmpty] = Field(
+        {}, description="The endpoints to measure, by name."
+    )
+
+
+class DatasetsEntry(Entry):
+    """Local copies of data sets, to use instead of downloading them."""
+
+    bfcl: Line | None = Field(None, description="The bfcl_eval wheel.")
+    hle: Line | None = Field(None, description="The Parquet file.")
+    aa_lcr: Line | None = Field(None, alias="aa-lcr", description="The data set's folder.")
+
+
+class EndpointsFile(Entry):
+    """What pytest-eai measures."""
+
+    models: Annotated[dict[Line, Annotated[ModelEntry, OrEmpty]], OrEmpty] = Field(
+        {}, description="By the name that --eai-model takes."
+    )
+    judge: EndpointEntry | None = Field(None, description="Grades the evals that need a judge.")
+    datasets: DatasetsEntry | None = Field(None, description="Local copies of data sets.")

@@ -1,0 +1,47 @@
+"""Reads users' files within a size limit, and finds the ones that ship with the package."""
+
+import os
+from pathlib import Path
+
+from pytest_eai.config.limits import MIB
+from pytest_eai.config.places import Place, suggestion
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel has the folder inside the package, and a checkout has it beside.
+SHIPPED = _PACKAGE / "evals" if (_PACKAGE / "evals").is_dir() else _PACKAGE.parent / "evals"
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The file's text, without a byte order mark."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise Place(path).error(f"cannot be read: {error.strerror}") from None
+    if len(data) > limit:
+        raise Place(path).error(f"the file is larger than {limit // MIB} MiB, which is the limit")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Place.on_line(path, line).error("this is not UTF-8. Save the file as UTF-8") from None
+
+
+def shipped_files(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def named_file(name_or_path: str, folder: Path, what: str, place: Place) -> Path:
+    """The shipped file of that name in `folder`, or else the user's file at that path."""
+    shipped = shipped_files(folder)
+    if name_or_path in shipped:
+        return shipped[name_or_path]
+    path = place.resolve(name_or_path)
+    if os.path.exists(path):
+        return path
+    if path.suffix.lower() in (".yaml", ".yml"):
+        raise place.error(f"there is no {what} file {path}")
+    raise place.error(
+        f"{name_or_path!r} is neither a shipped {what} nor a file. "
+        + suggestion(name_or_path, shipped)
+    )

@@ -1,0 +1,72 @@
+"""Model profiles: the shipped ones, and users' files, which may extend another."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from pytest_eai.config.fields import Count, Line, SentObject, ShownObject
+from pytest_eai.config.files import SHIPPED, named_file, shipped_files
+from pytest_eai.config.places import Place
+from pytest_eai.config.validation import Entry, validated
+from pytest_eai.config.yaml_file import read_yaml
+from pytest_eai.records.endpoint import Profile
+
+PROFILES = SHIPPED / "profiles"
+
+
+class ProfileFile(Entry):
+    """A model's request settings, the same for all of its endpoints."""
+
+    extends: Line | None = Field(
+        None, description="A shipped profile or a file, whose settings this one starts from."
+    )
+    temperature: float = Field(Profile.temperature, ge=0, description="As the lab recommends.")
+    top_p: float | None = Field(None, gt=0, le=1, description="null: not sent.")
+    reasoning_effort: Line | None = Field(
+        Profile.reasoning_effort, description="The model's highest mode. null: not sent."
+    )
+    reasoning_switches: list[SentObject] = Field(
+        [], description="Request fields that may turn thinking on, tried in order."
+    )
+    expects_reasoning: bool = Field(
+        False, description="true: a reference that does not reason cannot be saved."
+    )
+    reasoning_replay: Literal["all", "turn"] = Field(
+        Profile.reasoning_replay,
+        description="Whose reasoning goes back in a tool loop: every reply's, or this turn's.",
+    )
+    max_output_tokens: Count = Field(
+        Profile.max_output_tokens, description="The model's largest output."
+    )
+    context_window: Count | None = Field(None, description="The model's context, in tokens.")
+    reference_setup: ShownObject | None = Field(
+        None, description="The published set-up of its reference, as advice."
+    )
+
+
+def default_profile(model: str) -> Profile:
+    """The shipped profile that is named as the model is, or else the method's defaults."""
+    path = shipped_files(PROFILES).get(model.lower())
+    return _read(path, ()) if path else Profile()
+
+
+def read_profile(name_or_file: str, named_at: Place) -> Profile:
+    return _read(named_file(name_or_file, PROFILES, "profile", named_at), ())
+
+
+def _read(path: Path, extended_by: tuple[Path, ...]) -> Profile:
+    data, place = read_yaml(path)
+    file = validated(ProfileFile, data, place)
+    base = Profile()
+    if file.extends:
+        chain = (*extended_by, path.resolve())
+        parent = named_file(file.extends, PROFILES, "profile", place / "extends")
+        if parent.resolve() in chain:
+            raise (place / "extends").error("the profile extends itself")
+        base = _read(parent, chain)
+    changes = file.model_dump(exclude_unset=True, exclude={"extends"})
+    if "reasoning_switches" in changes:
+        changes["reasoning_switches"] = tuple(changes["reasoning_switches"])
+    return replace(base, name=path.stem, **changes)

@@ -1,0 +1,140 @@
+"""What a run measures: the options' choices, applied to endpoints.yaml."""
+
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pytest_eai.config.configuration import Configuration, find_file
+from pytest_eai.config.endpoints import make_endpoint
+from pytest_eai.config.endpoints_file import FILE_NAME, EndpointEntry
+from pytest_eai.config.places import Place
+from pytest_eai.records.endpoint import Endpoint, Profile
+from pytest_eai.records.errors import UsageError
+from pytest_eai.records.run import REFERENCE
+from pytest_eai.records.suite import SuiteSpec
+
+URL_ENDPOINT = "endpoint"  # the name of the one that --eai-base-url gives
+URL_ENDPOINT_KEY = "EAI_API_KEY"
+
+
+@dataclass(frozen=True)
+class Selection:
+    model: str
+    config_file: Path | None
+    search_dirs: tuple[Path, ...]  # for endpoints.yaml, when no file is named
+    endpoints: tuple[str, ...] = ()
+    base_url: str | None = field(default=None, repr=False)
+    served_model: str | None = None
+    suite: str | None = None
+    reference_file: Path | None = None
+    reference_only: bool = False  # --eai-save-reference
+    offline: bool = False  # nothing is sent, so unset variables and keys are no error
+
+
+@dataclass(frozen=True)
+class Targets:
+    model: str
+    suite: SuiteSpec
+    profile: Profile
+    reference: Endpoint | Path | None
+    endpoints: tuple[Endpoint, ...]
+    judge: Callable[[], Endpoint]  # call it only if the suite needs one
+
+
+def read_targets(selection: Selection) -> Targets:
+    _refuse_conflicts(selection)
+    model = selection.model
+    path = find_file(selection.config_file, selection.search_dirs)
+    configuration = Configuration.read(path, offline=selection.offline)
+    if selection.base_url is None:
+        _require_file(path, selection.search_dirs)
+        configuration.require_model(model)
+    suite = configuration.suite(model, selection.suite)
+    profile = configuration.profile(model)
+    if selection.reference_only:
+        to_save = _reference_to_save(selection, configuration)
+        return Targets(model, suite, profile, to_save, (), configuration.judge)
+    reference = selection.reference_file or configuration.reference(model)
+    endpoints = _endpoints(selection, configuration)
+    return Targets(model, suite, profile, reference, endpoints, configuration.judge)
+
+
+def read_endpoint(config_file: Path | None, model: str, name: str) -> Endpoint:
+    """One configured endpoint, or the live reference. The default file is the current folder's."""
+    folders = (Path.cwd(),)
+    path = find_file(config_file, folders)
+    _require_file(path, folders)
+    configuration = Configuration.read(path)
+    configuration.require_model(model)
+    if name != REFERENCE:
+        return configuration.endpoint(model, name)
+    return _live_reference(model, configuration)
+
+
+def read_datasets(
+    config_file: Path | None, wanted: Collection[str] | None = None
+) -> dict[str, Path]:
+    """The local copies that the file names, or only the `wanted` ones."""
+    return Configuration.read(find_file(config_file, (Path.cwd(),))).datasets(wanted)
+
+
+def endpoint_at(base_url: str, served_model: str) -> Endpoint:
+    """The endpoint that an option's URL gives, with the key in EAI_API_KEY if that is set."""
+    variable = URL_ENDPOINT_KEY if os.environ.get(URL_ENDPOINT_KEY, "").strip() else None
+    entry = EndpointEntry(base_url=base_url, api_key_env=variable)
+    return make_endpoint(entry, Place("--eai-base-url"), name=URL_ENDPOINT, model=served_model)
+
+
+def _refuse_conflicts(selection: Selection) -> None:
+    if selection.served_model is not None and selection.base_url is None:
+        raise UsageError(
+            f"--eai-served-model needs --eai-base-url. In {FILE_NAME}, set an endpoint's `model`."
+        )
+    if selection.base_url is not None and set(selection.endpoints) - {URL_ENDPOINT}:
+        raise UsageError("--eai-base-url replaces the configured endpoints: drop --eai-endpoint.")
+    if selection.reference_only and (selection.endpoints or selection.reference_file):
+        raise UsageError(
+            "--eai-save-reference measures only the live reference: "
+            "drop --eai-endpoint and --eai-reference."
+        )
+
+
+def _require_file(path: Path | None, searched: tuple[Path, ...]) -> None:
+    if path is None:
+        folders = " or ".join(dict.fromkeys(map(str, searched)))
+        raise UsageError(
+            f"There is no {FILE_NAME} in {folders}. Write one with `eai init`, "
+            "name one with --eai-config, or give --eai-base-url."
+        )
+
+
+def _endpoints(selection: Selection, configuration: Configuration) -> tuple[Endpoint, ...]:
+    model = selection.model
+    if selection.base_url is not None:
+        return (endpoint_at(selection.base_url, selection.served_model or model),)
+    if not selection.endpoints:
+        return configuration.endpoints(model)
+    names = dict.fromkeys(selection.endpoints)
+    return tuple(replace(configuration.endpoint(model, name), gate=True) for name in names)
+
+
+def _reference_to_save(selection: Selection, configuration: Configuration) -> Endpoint:
+    if selection.base_url is None:
+        return _live_reference(selection.model, configuration)
+    if configuration.has_live_reference(selection.model):
+        raise UsageError(
+            f"--eai-save-reference could mean --eai-base-url or the live reference in "
+            f"{configuration.place.file}. Remove one of them."
+        )
+    (endpoint,) = _endpoints(selection, configuration)
+    return replace(endpoint, name=REFERENCE, gate=False)
+
+
+def _live_reference(model: str, configuration: Configuration) -> Endpoint:
+    reference = configuration.reference(model)
+    if not isinstance(reference, Endpoint):
+        raise (configuration.place / "models" / model / REFERENCE).error(
+            "a live reference is needed here: an entry with a `base_url`"
+        )
+    return reference

@@ -1,0 +1,107 @@
+"""Checks a file's values against its model, and says what is wrong without quoting them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from pytest_eai.config.places import Place, suggestion
+from pytest_eai.records.errors import UsageError
+
+_MOST_ERRORS = 5
+_MAPPING = "a mapping of keys to values"
+_EXPECTED = {
+    "bool": "true or false",
+    "dict": _MAPPING,
+    "finite": "a finite number",
+    "float": "a number",
+    "int": "a whole number",
+    "list": "a list",
+    "model": _MAPPING,
+    "string": "text",
+}
+_RANGES = {
+    "greater_than": "must be more than {gt:g}, not {input}",
+    "greater_than_equal": "must be at least {ge:g}, not {input}",
+    "less_than_equal": "must be at most {le:,}, not {input}",
+    "literal_error": "must be {expected}",
+    "missing": "this key is missing",
+    "string_too_short": "must not be empty",
+    "too_short": "must not be empty",
+    "value_error": "{error}",
+}
+
+
+class Entry(BaseModel):
+    """A mapping whose keys are all known."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: object) -> object:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given if isinstance(given, dict) else ():
+            if key not in known:
+                context = {"key": key, "advice": suggestion(key, known)}
+                raise PydanticCustomError("unknown_key", "unknown key", context)
+        return given
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validated(model: type[Model], data: object, place: Place) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = [_problem(details, data, place) for details in error.errors()]
+    problems.sort(key=lambda problem: problem[0].line or 0)
+    lines = [f"{where}: {cause}" for where, cause in problems[:_MOST_ERRORS]]
+    if len(problems) > _MOST_ERRORS:
+        lines.append(f"... and {len(problems) - _MOST_ERRORS} more.")
+    # Raised out here, so that pydantic's error, which quotes values, is not even its context.
+    raise UsageError("\n".join(lines))
+
+
+def _problem(details: ErrorDetails, data: object, top: Place) -> tuple[Place, str]:
+    place = _locate(details, data, top)
+    kind, context = details["type"], details.get("ctx", {})
+    if kind == "unknown_key":
+        return _unknown_key(place, context["key"], context["advice"])
+    if kind in _RANGES:
+        return place, _RANGES[kind].format(**context, input=details["input"])
+    if expected := _EXPECTED.get(kind.partition("_")[0]):
+        return place, f"must be {expected}{_instead(details['input'])}"
+    return place, details["msg"]
+
+
+def _locate(details: ErrorDetails, data: Any, place: Place) -> Place:
+    """Follows the error's location through the data, past the steps that pydantic adds to it."""
+    for step in details["loc"]:
+        if isinstance(data, list) or (isinstance(data, Mapping) and step in data):
+            if isinstance(data, list) and not isinstance(step, int):
+                continue
+            data, place = data[step], place / step
+    return place / details["loc"][-1] if details["type"] == "missing" else place
+
+
+def _unknown_key(parent: Place, key: str, advice: str) -> tuple[Place, str]:
+    """A slip can turn a secret into a key, so only what looks like a key is shown."""
+    name, colon, _ = key.partition(":")
+    place = Place.on_line(parent.file, (parent / key).line or 1, parent.keys)
+    shown = f" {name!r}" if re.fullmatch(r"\D{1,30}\d{0,2}", name) else ""
+    return place, f"unknown key{shown}. {'Put a space after its colon.' if colon else advice}"
+
+
+def _instead(value: object) -> str:
+    if value is None:
+        return ", but it has no value"
+    if isinstance(value, str):
+        return ". A variable works only where text is expected" if "${" in value else ""
+    if isinstance(value, bool):
+        return ", not true or false"
+    names = {dict: "a mapping", list: "a list"}
+    return f", not {names.get(type(value), 'a number')}"

@@ -1,0 +1,22 @@
+"""Offers the built-in kinds, through the same hook as another package's."""
+
+from pytest_eai.kinds.aa_lcr import AaLcr
+from pytest_eai.kinds.base import Kind
+from pytest_eai.kinds.bfcl.kind import Bfcl
+from pytest_eai.kinds.exact_answer import ExactAnswer
+from pytest_eai.kinds.hle import Hle
+from pytest_eai.kinds.lite.kinds import LiteReasoning, LiteRecall, LiteTools
+from pytest_eai.kinds.tool_calls import ToolCalls
+
+
+def pytest_eai_kinds() -> list[Kind]:
+    return [
+        ExactAnswer(),
+        ToolCalls(),
+        Bfcl(),
+        Hle(),
+        AaLcr(),
+        LiteTools(),
+        LiteReasoning(),
+        LiteRecall(),
+    ]

@@ -1,0 +1,52 @@
+"""The `exact-answer` kind: the reply's final answer must equal the key."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from pytest_eai.kinds.base import Chat, Kind, Rehearsal
+from pytest_eai.kinds.task_file import narrowed, task_file, task_of
+from pytest_eai.records.suite import EvalSpec
+from pytest_eai.records.task import Grade, Task
+from pytest_eai.records.values import JsonObject
+
+_LABEL = re.compile(r"answer[*_`]{0,3} ?:", re.IGNORECASE)
+# A mark between two operands is a product or part of a name, as in 2*3, 2 * 3 and a_b.
+_INNER_MARK = r"(?<=[^\W_]|[)\]])[*_]{1,2}(?=[^\W_]|[(\[])|(?<= )[*_]{1,2}(?= )"
+_EMPHASIS = re.compile(rf"({_INNER_MARK})|[*_`]+")
+# Without the space between two digits, "1 2" would be twelve.
+_SPACING = re.compile(r"(?<!\d) | (?!\d)")
+_SHOWN_CHARS = 200
+
+
+class ExactAnswer(Kind):
+    name = "exact-answer"
+
+    def load(self, spec: EvalSpec) -> Sequence[Task]:
+        from pytest_eai.config.task_lines import ExactAnswerLine, read_task_lines
+
+        tasks = []
+        for line, place in read_task_lines(task_file(spec), ExactAnswerLine):
+            if not line["answer"].strip():
+                raise (place / "answer").error("must not be empty")
+            if _LABEL.search(line["answer"]):
+                raise (place / "answer").error("give only what should follow 'Answer:'")
+            tasks.append(task_of(line, line["answer"]))
+        return narrowed(tasks, spec)
+
+    async def attempt(self, task: Task, chat: Chat) -> Grade:
+        reply = await chat.ask(task.messages)
+        answer = _LABEL.split(reply.content)[-1].strip()
+        if _comparable(answer) == _comparable(task.expected):
+            return Grade(correct=True)
+        return Grade(False, f"expected {task.expected!r}, got {answer[:_SHOWN_CHARS]!r}")
+
+    def rehearse(self, task: Task, messages: Sequence[JsonObject], *, correct: bool) -> Rehearsal:
+        return Rehearsal(f"Answer: {task.expected}" if correct else f"Answer: not {task.expected}")
+
+
+def _comparable(answer: str) -> str:
+    text = " ".join(unicodedata.normalize("NFC", answer.casefold()).split())
+    plain = " ".join(_EMPHASIS.sub(r"\1", text).split())
+    # A key such as "*" would otherwise be nothing, and match an empty reply.
+    return _SPACING.sub("", plain).removesuffix(".") or text

@@ -1,0 +1,1 @@
+"""The tasks of the `lite` suite, generated from a seed."""

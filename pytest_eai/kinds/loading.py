@@ -1,0 +1,78 @@
+"""Loads a suite's tasks, and fingerprints what was loaded."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pytest_eai.config.places import suggestion
+from pytest_eai.kinds.base import Kind
+from pytest_eai.kinds.task_file import entry_error, narrowed
+from pytest_eai.records.errors import EaiError
+from pytest_eai.records.run import EvalInfo, TaskInfo
+from pytest_eai.records.suite import EvalSpec, SuiteSpec
+from pytest_eai.records.task import Task
+from pytest_eai.records.values import digest
+
+
+@dataclass(frozen=True)
+class LoadedEval:
+    spec: EvalSpec
+    kind: Kind
+    tasks: tuple[Task, ...]
+    info: EvalInfo
+
+
+def kind_of(spec: EvalSpec, kinds: Mapping[str, Kind]) -> Kind:
+    if spec.kind not in kinds:
+        advice = suggestion(spec.kind, sorted(kinds))
+        raise entry_error(spec, f"no installed plugin offers the kind {spec.kind!r}. {advice}")
+    return kinds[spec.kind]
+
+
+def load_evals(suite: SuiteSpec, kinds: Mapping[str, Kind]) -> tuple[LoadedEval, ...]:
+    # Every kind is looked up first: a misspelt one should not wait for another's download.
+    chosen = [(spec, kind_of(spec, kinds)) for spec in suite.evals]
+    return tuple(_load(spec, kind) for spec, kind in chosen)
+
+
+def _load(spec: EvalSpec, kind: Kind) -> LoadedEval:
+    try:
+        offered = list(kind.load(spec))
+        _check(offered, spec)
+        tasks = tuple(narrowed(offered, spec))
+        return LoadedEval(spec, kind, tasks, _describe(spec, kind, tasks))
+    except EaiError:
+        raise
+    except Exception as error:
+        source = f"{type(kind).__module__}.{type(kind).__qualname__}"
+        cause = f"{type(error).__name__}: {error}"
+        raise entry_error(
+            spec, f"the kind {kind.name!r} ({source}) failed to load its tasks: {cause}"
+        ) from error
+
+
+def _check(tasks: Sequence[Task], spec: EvalSpec) -> None:
+    if not tasks:
+        raise entry_error(spec, f"the eval {spec.name!r} has no tasks")
+    for task in tasks:
+        if not isinstance(task, Task):
+            raise TypeError(f"load() must return Task objects, not {type(task).__name__}")
+        if not (isinstance(task.id, str) and task.id and task.id.isprintable()):
+            raise ValueError(f"a task's id must be one line of text, not {task.id!r}")
+    task_id, count = Counter(task.id for task in tasks).most_common(1)[0]
+    if count > 1:
+        raise entry_error(spec, f"the task id {task_id!r} is given twice")
+
+
+def _describe(spec: EvalSpec, kind: Kind, tasks: Sequence[Task]) -> EvalInfo:
+    digests = [digest([t.id, t.messages, t.tools, t.expected, t.category]) for t in tasks]
+    return EvalInfo(
+        name=spec.name,
+        kind=kind.name,
+        repeats=spec.repeats,
+        tasks=tuple(TaskInfo(task.id, task.category, task.prompt_chars) for task in tasks),
+        weight=spec.weight,
+        fingerprint=digest([kind.name, kind.version, sorted(digests)]),
+        judged=kind.judged,
+        confidential=kind.confidential,
+    )
