@@ -1,11 +1,61 @@
 """What an endpoint answered to the token-probability probe."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import quote_plus, unquote_to_bytes
+
+
+class Step(NamedTuple):
+    """One token of a reply, with the likeliest tokens at its place and their probabilities.
+
+    The empty token stands for those whose bytes the server did not give.
+    """
+
+    chosen: bytes
+    likeliest: tuple[tuple[bytes, float], ...]  # in falling order; empty if none were given
+
+    def __str__(self) -> str:
+        """One short line of ASCII, such as `+cat +cat:0.62 +dog:0.2107`."""
+        pairs = (f"{quote_plus(token)}:{chance:.4g}" for token, chance in self.likeliest)
+        return " ".join([quote_plus(self.chosen), *pairs])
+
+    @classmethod
+    def parse(cls, line: str) -> "Step":
+        chosen, *pairs = line.split(" ")
+        likeliest = tuple((_token(t), float(p)) for t, p in (pair.split(":") for pair in pairs))
+        if not all(0 < chance <= 1 for _, chance in likeliest):
+            raise ValueError(f"a probability is out of range in {line!r}")
+        return cls(_token(chosen), likeliest)
+
+
+def _token(quoted: str) -> bytes:
+    return unquote_to_bytes(quoted.replace("+", " "))
+
+
+@dataclass(frozen=True)
+class ProbeReply:
+    prompt: str  # its id in the probe
+    text_digest: str
+    prompt_tokens: int | None = None
+    steps: tuple[str, ...] = ()  # each a Step as text, so that a saved reference has a line a token
+    off_top: int = 0  # steps where a clearly likelier token was passed over
+
+    def __post_init__(self) -> None:
+        self.parsed_steps()  # a damaged file is refused when it is read, not after the run
+
+    def parsed_steps(self) -> list[Step]:
+        return [Step.parse(line) for line in self.steps]
 
 
 @dataclass(frozen=True)
 class DriftSample:
     probe: str  # the probe's version and fingerprint
-    problem: str | None = None  # why the probe could not be run
+    problem: str | None = None  # why there are no token probabilities. There may still be replies
     input_tokens: int = 0
     output_tokens: int = 0
+    replies: tuple[ProbeReply, ...] = ()
+    asked: int = 0  # prompts in the probe
+    alternatives: int = 0  # listed for each token; those too unlikely to matter are not kept
+    reasons: bool = False
+    noise: float | None = None  # a reference's distance from its own second pass
+    in_flight: tuple[int, ...] = ()  # the requests in flight, in each pass
