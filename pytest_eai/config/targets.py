@@ -39,7 +39,7 @@ class Targets:
     profile: Profile
     reference: Endpoint | Path | None
     endpoints: tuple[Endpoint, ...]
-    judge: Callable[[], Endpoint]  # call it only if the suite needs one
+    judge: Callable[[], Endpoint] = field(repr=False)  # call it only if the suite needs one
 
 
 def read_targets(selection: Selection) -> Targets:

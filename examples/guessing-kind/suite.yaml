@@ -1,0 +1,3 @@
+name: guessing
+evals:
+  - {name: guessing, kind: guess-the-number, repeats: 10, options: {tasks: 20}}
