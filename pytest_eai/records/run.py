@@ -98,6 +98,7 @@ class Run:
     judge_price: Price | None = None
     id: int | None = None  # in the store
     sittings: tuple[datetime, ...] = ()  # when it began, then each time it was resumed
+    unfinished: bool = False  # set by the store: it is running, was killed, or can be resumed
 
     @property
     def live(self) -> tuple[Measurement, ...]:

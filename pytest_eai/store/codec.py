@@ -142,6 +142,9 @@ def _record_reader(record: Any) -> _Reader:
                 values[name] = readers[name](value[name])
             except Malformed as error:
                 raise Malformed(f"{name}: {error}") from None
-        return record(**values)
+        try:
+            return record(**values)
+        except ValueError as error:  # from the record's own checks
+            raise Malformed(str(error)) from None
 
     return read

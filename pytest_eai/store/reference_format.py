@@ -159,9 +159,9 @@ def _results_of(
 
 
 def to_text(saved: SavedReference) -> str:
-    """JSON with a line for each task, and for each prompt of the drift sample."""
+    """JSON with a line for each task, and for each token of the drift sample."""
     document = json.loads(dumps(saved))
-    depths = {"evals": 3, "drift": 2}
+    depths = {"evals": 3, "drift": 4}
     lines = [
         f" {dumps(name)}: {_spread(value, depths.get(name, 1), ' ')}"
         for name, value in document.items()

@@ -25,6 +25,7 @@ def write_header(database: Database, run: Run, plan_key: str, *, finished: bool)
 
     header = replace(
         run,
+        unfinished=not finished,
         suite=replace(run.suite, evals=()),
         reference=run.reference and bare(run.reference),
         endpoints=tuple(map(bare, run.endpoints)),

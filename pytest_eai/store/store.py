@@ -19,15 +19,19 @@ from pytest_eai.store.run_log import RunLog
 from pytest_eai.store.transcript import unpack_transcript
 
 FORECAST_RUNS = 20  # how far back to look for token counts
+_ANSWERED = ("correct", "wrong", "ungraded")
 
 
 @dataclass(frozen=True)
 class RunRow:
     id: int
     header: Run  # without evals, results, settings and drift samples
-    finished: bool  # False too while it runs, and after it was killed
     attempts: int  # stored by this run, each counted once
     simulated: bool
+
+    @property
+    def finished(self) -> bool:
+        return not self.header.unfinished
 
 
 @dataclass(frozen=True)
@@ -102,13 +106,11 @@ class Store:
         """The oldest first."""
         with self._database.reading():
             found = self._database.execute(
-                "SELECT id, header, finished FROM runs WHERE model = coalesce(?, model) "
-                "ORDER BY id",
-                model,
+                "SELECT id, header FROM runs WHERE model = coalesce(?, model) ORDER BY id", model
             ).fetchall()
-            return [self._run_row(row[0], loads(Run, row[1]), bool(row[2])) for row in found]
+            return [self._run_row(run_id, loads(Run, header)) for run_id, header in found]
 
-    def _run_row(self, run_id: int, header: Run, finished: bool) -> RunRow:
+    def _run_row(self, run_id: int, header: Run) -> RunRow:
         attempts, simulated = 0, False
         for measurement in header.live:
             row = rows.current_measurement(self._database, run_id, measurement.name)
@@ -116,7 +118,7 @@ class Store:
             attempts += self._database.value(sql, row)
             settings = rows.read_settings(self._database, row)
             simulated |= settings is not None and settings.simulated
-        return RunRow(run_id, replace(header, id=run_id), finished, attempts, simulated)
+        return RunRow(run_id, replace(header, id=run_id), attempts, simulated)
 
     def load(self, run_id: int) -> Run:
         """All that is stored of a run, whether it ended, is running or was killed."""
@@ -193,6 +195,3 @@ class Store:
                     if most == all_tasks:
                         return best
         return best
-
-
-_ANSWERED = ("correct", "wrong", "ungraded")

@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 import pytest
 
 from pytest_eai.records.attempt import Evidence
-from pytest_eai.records.drift import DriftSample
+from pytest_eai.records.drift import DriftSample, ProbeReply
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import SuiteInfo, TaskInfo
 from pytest_eai.records.settings import Fallback
@@ -111,6 +111,15 @@ def test_a_drift_only_reference_serves_only_drift(path):
     write_reference(path, run(reference=reference, suite=SuiteInfo("probe", "1", ())))
     assert read_reference(path, "m", None).drift == DriftSample("probe")
     with pytest.raises(UsageError, match="only a drift sample"):
+        read_reference(path, "m", SUITE)
+
+
+def test_a_drift_sample_has_a_line_for_each_token_and_is_checked(path):
+    sample = DriftSample("probe", replies=(ProbeReply("p1", "ab", 9, ("a a:0.6", "b b:0.7")),))
+    assert again(path, replace(REFERENCE, drift=sample)).drift == sample
+    assert '"b b:0.7"' in [line.strip() for line in path.read_text().splitlines()]
+    path.write_text(path.read_text().replace("b:0.7", "b:7"))
+    with pytest.raises(UsageError, match=r"damaged.*out of range"):
         read_reference(path, "m", SUITE)
 
 

@@ -50,6 +50,7 @@ def test_a_run_that_never_ended_is_dated_by_its_last_attempt(store):
     staging, idle = store.load(log.id).endpoints
     assert (staging.date, staging.settings) == (DAY + timedelta(minutes=3), SETTINGS)
     assert idle == planned("idle")
+    assert store.load(log.id).unfinished
 
 
 @pytest.mark.parametrize(
