@@ -1,0 +1,1 @@
+"""Short checks that tell what a long run would find broken."""

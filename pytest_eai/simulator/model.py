@@ -1,0 +1,160 @@
+"""One request to one simulated reply, with no HTTP."""
+
+import itertools
+import json
+import math
+from collections import Counter
+from dataclasses import replace
+
+from pytest_eai.judge.prompt import read_question, verdict_text
+from pytest_eai.kinds.base import Rehearsal
+from pytest_eai.probes.rehearsal import rehearse_probe
+from pytest_eai.records.task import JudgeQuestion
+from pytest_eai.records.values import JsonObject
+from pytest_eai.simulator import faults
+from pytest_eai.simulator.completion import Call, Completion, Culprit
+from pytest_eai.simulator.deployment import Deployment
+from pytest_eai.simulator.draws import NORMAL, Draws, normal, uniform
+from pytest_eai.simulator.language_model import continue_prompt
+from pytest_eai.simulator.prose import prose
+from pytest_eai.simulator.refusals import check_request
+from pytest_eai.simulator.request import ChatRequest
+from pytest_eai.simulator.small_talk import judges_correct, small_talk
+from pytest_eai.simulator.syllabus import Match, Syllabus
+
+_EFFORT_SCALE = {"none": 0, "minimal": 0.1, "low": 0.25, "medium": 0.5, "xhigh": 1.5, "max": 2}
+_LENGTH_SIGMA = 0.85  # of the logarithm of a reply's reasoning tokens
+_TASK_PART, _REPEAT_PART = 0.93, 0.37  # their squares add up to 1
+_TOOL_SCALE = 0.3  # a tool call takes less thought than a problem
+_SMALL_TALK_SCALE = 0.1
+
+
+class SimulatedModel:
+    def __init__(self, syllabus: Syllabus, deployment: Deployment, name: str) -> None:
+        self.deployment = deployment
+        self._syllabus = syllabus
+        self._name = name
+        self._sittings: Counter[str] = Counter()  # stands in for a repeat that is not given
+        self._serials = itertools.count()
+
+    def answer(self, request: ChatRequest, repeat: str | None = None) -> Completion:
+        """Raises Refusal. With `repeat`, a task's reply depends on nothing that came before."""
+        if match := self._syllabus.match(request):
+            reply = self._sit(request, match, repeat or self._count_repeat(request, match))
+        else:
+            reply = self._improvise(request)
+        read = min(request.prompt_tokens, self.deployment.truncate_at or request.prompt_tokens)
+        return replace(reply, prompt_tokens=read + self.deployment.template_tokens)
+
+    def _count_repeat(self, request: ChatRequest, match: Match) -> str:
+        self._sittings[match.subject] += match.opened_by(request)
+        return str(self._sittings[match.subject])
+
+    def _sit(self, request: ChatRequest, match: Match, repeat: str) -> Completion:
+        deployment = self.deployment
+        draws = Draws(deployment.seed, self._name, match.subject, deployment.cached or repeat)
+        solvable = draws.happens("solved", task_skill(match.subject, deployment))
+        check_request(request, deployment, solvable=solvable)
+        size = _TASK_PART * normal("length", match.subject) + _REPEAT_PART * draws.normal("length")
+        demand = math.exp(_LENGTH_SIGMA * size) * (_TOOL_SCALE if request.tools else 1)
+        culprit = self._silent_loss(request, match, draws, demand) if solvable else None
+        right = solvable and not culprit
+        rehearsal = match.rehearse(request, correct=right) or Rehearsal("I have lost the thread.")
+        reply = replace(
+            self._write(request, rehearsal, draws, demand),
+            seconds=self._latency(size),
+            begins=f"{match.subject}/{repeat}" if match.opened_by(request) else None,
+            right=right,
+            culprit=culprit,
+        )
+        return self._deliver(request, faults.with_filter(reply, deployment, draws), draws)
+
+    def _silent_loss(
+        self, request: ChatRequest, match: Match, draws: Draws, demand: float
+    ) -> Culprit | None:
+        """What makes the model itself answer wrongly, where it could have answered rightly."""
+        deployment = self.deployment
+        if uniform("depth of the fact", match.subject) < self._unread_share(request):
+            return "context-truncated"
+        # The more thought a task takes, the more it suffers from getting less.
+        if draws.happens("hurried", (1 - self._effort(request)) * demand / (demand + 1.5)):
+            return "short-reasoning"
+        exposed = not deployment.loss_in or match.eval in deployment.loss_in
+        return "unexplained" if exposed and draws.happens("loss", deployment.loss) else None
+
+    def _improvise(self, request: ChatRequest) -> Completion:
+        check_request(request, self.deployment, solvable=False)
+        seed = f"{self.deployment.seed}/{self._name}/{next(self._serials)}"
+        draws = Draws(seed)
+        if question := read_question(request.messages):
+            reply = _verdict(request, question)
+        elif rehearsal := rehearse_probe(self._as_read(request), request.tools):
+            demand = math.exp(_LENGTH_SIGMA * _REPEAT_PART * draws.normal("length")) / 2
+            reply = self._deliver(request, self._write(request, rehearsal, draws, demand), draws)
+        elif request.body.get("logprobs") or request.body.get("temperature") == 0:
+            reasons = self._effort(request) * self.deployment.reasoning_tokens > 0
+            limit = self._limit(request)
+            reply = continue_prompt(
+                request, self.deployment, reasons=reasons, limit=limit, seed=seed
+            )
+        else:
+            reply = self._write(request, small_talk(request), draws, _SMALL_TALK_SCALE)
+            reply = faults.cut_at(reply, self._limit(request))
+        return replace(reply, seconds=self._latency(0))
+
+    def _write(
+        self, request: ChatRequest, rehearsal: Rehearsal, draws: Draws, demand: float
+    ) -> Completion:
+        tokens = math.ceil(self.deployment.reasoning_tokens * demand * self._effort(request))
+        calls = tuple(
+            Call(request.offered_name(name), json.dumps(arguments))
+            for name, arguments in rehearsal.calls
+        )
+        reasoning = prose(tokens, draws.uniform(f"wording {len(request.messages)}"))
+        return Completion(reasoning, rehearsal.content, calls)
+
+    def _deliver(self, request: ChatRequest, reply: Completion, draws: Draws) -> Completion:
+        if not reply.ended:
+            reply = faults.with_generation_faults(reply, self.deployment, draws)
+        reply = faults.cut_at(reply, self._limit(request))
+        if request.streamed or not self.deployment.streamed_parser_only:
+            reply = faults.with_parser_faults(reply, self.deployment, draws)
+        return reply
+
+    def _effort(self, request: ChatRequest) -> float:
+        """How much it reasons, as a multiple of what it does at high effort."""
+        switched_on = request.option("chat_template_kwargs", "thinking")
+        if self.deployment.needs_thinking_switch and not switched_on:
+            return 0
+        if self.deployment.short_reasoning:
+            return 1 - self.deployment.short_reasoning
+        return _EFFORT_SCALE.get(request.body.get("reasoning_effort", ""), 1)
+
+    def _unread_share(self, request: ChatRequest) -> float:
+        return max(0, 1 - (self.deployment.truncate_at or math.inf) / request.prompt_tokens)
+
+    def _as_read(self, request: ChatRequest) -> list[JsonObject]:
+        first, *rest = request.messages
+        text, unread = first.get("content"), self._unread_share(request)
+        if not unread or not isinstance(text, str):
+            return request.messages
+        return [{**first, "content": text[math.ceil(len(text) * unread) :]}, *rest]
+
+    def _limit(self, request: ChatRequest) -> int | None:
+        return min(filter(None, (request.output_limit, self.deployment.output_cap)), default=None)
+
+    def _latency(self, size: float) -> float:
+        return self.deployment.latency * math.exp(self.deployment.latency_spread * size)
+
+
+def task_skill(subject: str, deployment: Deployment) -> float:
+    """The chance of solving a task. Over tasks it averages `skill`, whatever the spread."""
+    if deployment.skill in (0, 1):
+        return deployment.skill
+    spread = deployment.skill_spread
+    centre = NORMAL.inv_cdf(deployment.skill) * math.hypot(1, spread)
+    return NORMAL.cdf(centre + spread * normal("skill", subject))
+
+
+def _verdict(request: ChatRequest, question: JudgeQuestion) -> Completion:
+    return Completion(content=verdict_text(request.messages, judges_correct(question)))

@@ -1,0 +1,121 @@
+"""Serves simulated deployments on loopback."""
+
+import asyncio
+import os
+import socket
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from pytest_eai.kinds.loading import LoadedEval
+from pytest_eai.records.errors import UsageError
+from pytest_eai.records.reply import SIMULATED_HEADER
+from pytest_eai.simulator.completion import Refusal
+from pytest_eai.simulator.deployment import Deployment
+from pytest_eai.simulator.framing import error_body
+from pytest_eai.simulator.model import SimulatedModel
+from pytest_eai.simulator.station import Station, Stats
+from pytest_eai.simulator.syllabus import Syllabus
+
+UNNAMED = ""  # the deployment at /v1
+
+_HOST = "127.0.0.1"
+_BACKLOG = 4096
+_LARGEST_REQUEST = 256 * 2**20
+
+
+class Simulator:
+    def __init__(self, stations: Mapping[str, Station], port: int) -> None:
+        self._stations = stations
+        self.port = port
+
+    def url(self, name: str) -> str:
+        return f"http://{_HOST}:{self.port}{_base_path(name)}"
+
+    def stats(self, name: str) -> Stats:
+        return replace(self._stations[name].stats)
+
+    def redeploy(self, name: str, deployment: Deployment) -> None:
+        """Change how a deployment behaves from the next request on. Its counts go on."""
+        self._stations[name].model.deployment = deployment
+
+
+@contextmanager
+def serve(
+    evals: Sequence[LoadedEval], deployments: Mapping[str, Deployment], port: int = 0
+) -> Iterator[Simulator]:
+    """Serves from a thread of its own until the block ends. Port 0 takes any free one."""
+    syllabus = Syllabus(evals)
+    stations = {
+        name: Station(SimulatedModel(syllabus, deployment, name), name)
+        for name, deployment in deployments.items()
+    }
+    with _listen(port) as listener, _background_loop() as loop:
+        runner = asyncio.run_coroutine_threadsafe(_start(stations, listener), loop).result()
+        try:
+            yield Simulator(stations, listener.getsockname()[1])
+        finally:
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+
+
+def _base_path(name: str) -> str:
+    return "/v1" if name == UNNAMED else f"/{name}/v1"
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((_HOST, port), backlog=_BACKLOG)
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise UsageError(f"Cannot listen on port {port}: {reason}. Try another --port.") from error
+
+
+@contextmanager
+def _background_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="eai-simulator", daemon=True)
+    thread.start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+async def _start(stations: Mapping[str, Station], listener: socket.socket) -> web.AppRunner:
+    app = web.Application(client_max_size=_LARGEST_REQUEST, middlewares=[_answer_refusals])
+    app.on_response_prepare.append(_mark_simulated)
+    for name, station in stations.items():
+        app.router.add_post(f"{_base_path(name)}/chat/completions", station.complete)
+        app.router.add_get(f"{_base_path(name)}/models", station.models)
+        app.router.add_get(f"{_base_path(name)}/stats", _stats_handler(station))
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
+    await runner.setup()
+    await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+    return runner
+
+
+def _stats_handler(station: Station) -> Handler:
+    async def stats(_: web.Request) -> web.Response:
+        return web.json_response(asdict(station.stats))
+
+    return stats
+
+
+@web.middleware
+async def _answer_refusals(http: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(http)
+    except Refusal as refusal:
+        return web.json_response(error_body(refusal.status, str(refusal)), status=refusal.status)
+    except ConnectionError:
+        return web.Response(status=499)  # the client has gone, which is no fault of ours to log
+
+
+async def _mark_simulated(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers[SIMULATED_HEADER] = "1"
