@@ -14,6 +14,13 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
+def reasoning_value(field: str, text: str) -> str | list[JsonObject]:
+    """Reasoning in the shape that a message's `field` takes."""
+    if field != "reasoning_details":
+        return text
+    return [{"type": "reasoning.text", "text": text}] if text else []
+
+
 @dataclass(frozen=True)
 class ToolCall:
     id: str
@@ -64,7 +71,7 @@ class Reply:
         """This reply as the assistant's turn in the next request."""
         message: JsonObject = {"role": "assistant", "content": self.content}
         if self.reasoning_field:
-            message[self.reasoning_field] = self.reasoning
+            message[self.reasoning_field] = reasoning_value(self.reasoning_field, self.reasoning)
         if self.tool_calls:
             message["tool_calls"] = [
                 {

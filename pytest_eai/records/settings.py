@@ -10,7 +10,7 @@ from pytest_eai.records.values import JsonObject
 class Fallback:
     """A setting of the method that the endpoint refused."""
 
-    setting: str
+    setting: str  # as `Settings.shown` names it, or "reasoning switch" or "reasoning replay"
     wanted: str
     used: str
     refusal: str  # the server's words, shortened and without secrets
@@ -31,6 +31,13 @@ class Settings:
     reasons: bool | None = None  # whether reasoning arrived during negotiation; None if unknown
     simulated: bool = False
     fallbacks: tuple[Fallback, ...] = ()
+    # The endpoint's dialect.
+    stream_options: bool = True
+    finish_reasons: bool = True  # False: its streams end with `[DONE]` alone
+    tools_refused: bool = False
+    reasoning_field: str | None = None  # where its reasoning arrived during negotiation
+    replay_field: Literal["same", "reasoning_content", "reasoning", "none"] = "same"
+    replay_scope: Literal["all", "turn"] = "all"
 
     def shown(self) -> dict[str, str]:
         """The method's settings, as reports list them. Attempts mix only if these are equal."""

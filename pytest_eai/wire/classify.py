@@ -1,0 +1,172 @@
+"""Reads an error as one kind of trouble: first by its words, then by its status."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+from pytest_eai.records.values import JsonObject
+from pytest_eai.wire.sizes import SizeLimit, read_size_limit
+from pytest_eai.wire.trouble import Trouble
+
+_READ_CHARS = 4000  # past these, a message only quotes the request
+_WRAPPINGS = 6
+
+_NO_MONEY = re.compile(
+    r"insufficient[_ ](?:quota|balance|credits?|funds)|(?:credit )?balance is too low"
+    r"|out of credits|no credits|billing_(?:hard_limit|not_active)|payment required"
+)
+_OVER_PLAN = re.compile(r"tokens per (?:minute|day)|\btp[md]\b")
+_RATE_LIMIT = re.compile(r"rate[_ ]?limit|too many requests")
+_BAD_KEY = re.compile(
+    r"(?:invalid|incorrect|missing|wrong|expired|revoked)[_ ](?:api[_ -]?)?key"
+    r"|api[_ -]?key (?:is )?(?:not valid|invalid|expired|missing)|authentication_error"
+)
+_NO_MODEL = re.compile(
+    r"model_not_found|(?:unknown|invalid|no such) model\b|not a valid model"
+    r"|\bmodel:? (?:\S+ )?(?:is |was |does )?not (?:found|exist)"
+)
+_FILTERED = re.compile(
+    r"content[_ ](?:filter|polic|management|exists risk)|moderation|flagged|data_inspection_failed"
+    r"|(?:unsafe|sensitive|inappropriate|prohibited) content|safety (?:system|filter|polic)"
+    r"|usage polic"
+)
+_BAD_CALL = re.compile(
+    r"tool_use_failed|failed to (?:parse tool call|call a function)|error parsing tool call"
+)
+_OUR_FAULT = re.compile(r"invalid parameters schema|function\.name\b.{0,20}does not match pattern")
+_NO_TOOLS = re.compile(
+    r"auto tool choice requires|tools param requires|no endpoints found that support tool use"
+    r"|not support (?:tools|tool (?:use|call)|function call)"
+    r"|\b(?:tools|tool (?:use|calls|calling)|function calling) (?:is |are )?"
+    r"(?:not (?:currently |yet )?(?:supported|enabled|available)|unsupported)"
+)
+_NO_ROUTE = re.compile(r"no endpoints found that")
+_PASSING = re.compile(r"overloaded|server_error|internal|unavailable|timeout|timed out")
+
+
+def classify_body(status: int | None, text: str) -> Trouble:
+    document = _parsed(text)
+    return classify(status, text if document is None else document)
+
+
+def classify(status: int | None, document: object) -> Trouble:
+    """`status` is None for an error inside a 200, whose own code then stands in for it."""
+    messages: list[str] = []
+    fields: JsonObject = {}
+    _unwrap(document, messages, fields, _WRAPPINGS)
+    words = ": ".join(dict.fromkeys(messages)) or (json.dumps(document) if document else "")
+    labels = [str(fields[key]) for key in ("type", "code") if fields.get(key)]
+    plain = re.sub(r"[\"'`\\]", "", " ".join([words[:_READ_CHARS], *labels]).lower())
+    status = status or _own_status(fields) or _implied_status(plain)
+    trouble = _by_words(status, plain, fields) or _by_status(status, plain)
+    message = trouble.message.format(status=f"HTTP {status}" if status else "inside HTTP 200")
+    parameter = str(fields.get("param") or "")
+    return replace(trouble, message=message, words=words, status=status, parameter=parameter)
+
+
+def _by_words(status: int | None, words: str, fields: JsonObject) -> Trouble | None:
+    if status == 402 or _NO_MONEY.search(words):
+        return Trouble("credit", "the account has no credit left ({status}). Add credit")
+    if status == 413 and _OVER_PLAN.search(words):
+        return Trouble(
+            "credit",
+            "one request is over the plan's token limit ({status}). "
+            "Use a larger plan, or set a lower max_output_tokens",
+        )
+    if status == 401 or (status in (400, 403) and _BAD_KEY.search(words)):
+        return Trouble(
+            "key", "the key was refused ({status}). Check the variable that api_key_env names"
+        )
+    size = read_size_limit(words, fields)
+    # "Too many tokens" under a 429 or a 5xx is no word on this request, unless it has numbers.
+    passing = status is None or status == 429 or status >= 500
+    if size and not (passing and size == SizeLimit("output")):
+        if size.on == "output":
+            return Trouble("refused", "the output limit was refused ({status})", size=size)
+        return Trouble("context-limit", "the prompt was refused as too long ({status})", size=size)
+    if _BAD_CALL.search(words):
+        return Trouble("tool-arguments", "the server could not parse a tool call ({status})")
+    if _NO_TOOLS.search(words):
+        return Trouble("tools-refused", "the endpoint refuses tools ({status})", suspects="named")
+    if status is not None and passing:
+        return None
+    if _FILTERED.search(words):
+        return Trouble("filtered", "a content filter refused the task ({status})")
+    if _OUR_FAULT.search(words):
+        return Trouble("harness", "a tool of this task is not well defined ({status})")
+    return _not_found() if _NO_MODEL.search(words) else None
+
+
+def _by_status(status: int | None, words: str) -> Trouble:
+    if status == 429:
+        return Trouble("rate-limit", "the endpoint limits the rate ({status})", retry=True)
+    if status is None or status >= 500 or status in (408, 409, 425, 498, 499):
+        return Trouble("server-error", "the server failed ({status})", retry=True)
+    if status == 403:
+        return Trouble(
+            "key",
+            "access was refused ({status}). Check the key, and that it may use this model",
+            suspects="stream",
+        )
+    if status == 407:
+        return Trouble("unreachable", "the proxy wants a password ({status}). Put it in its URL")
+    if status in (404, 405, 410) and not _NO_ROUTE.search(words):
+        return _not_found()
+    if status == 413:
+        message = "the request was refused as too large ({status})"
+        return Trouble("context-limit", message, size=SizeLimit("prompt"))
+    return Trouble("refused", "the request was refused ({status})", suspects="all")
+
+
+def _not_found() -> Trouble:
+    return Trouble(
+        "not-found",
+        "the URL or the model was not found ({status}). "
+        "Check base_url, which usually ends in /v1, and the model's name there",
+    )
+
+
+def _own_status(fields: JsonObject) -> int | None:
+    codes = (str(fields.get(key)) for key in ("code", "status", "status_code", "http_status_code"))
+    return next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
+
+
+def _implied_status(words: str) -> int | None:
+    if _RATE_LIMIT.search(words):
+        return 429
+    if _BAD_KEY.search(words):
+        return 401
+    if re.search("invalid_request|badrequest", words) and not _PASSING.search(words):
+        return 400
+    return None
+
+
+def _unwrap(value: object, messages: list[str], fields: JsonObject, depth: int) -> None:
+    """Gather the messages and the plain fields of an error, however it is wrapped."""
+    if depth == 0:
+        return
+    if isinstance(value, str):
+        if inner := _parsed(value):
+            _unwrap(inner, messages, fields, depth - 1)
+        elif value.strip():
+            messages.append(value)
+    elif isinstance(value, list):
+        for item in value[:8]:
+            _unwrap(item, messages, fields, depth - 1)
+    elif isinstance(value, dict):
+        fields.update({key: item for key, item in value.items() if isinstance(item, str | int)})
+        if isinstance(place := value.get("loc"), list):
+            fields["param"] = ".".join(map(str, place))
+            messages.append(fields["param"])
+        for key in ("message", "msg", "error", "errors", "detail", "metadata", "raw"):
+            _unwrap(value.get(key), messages, fields, depth - 1)
+
+
+def _parsed(text: str) -> Any:
+    """The object or list that `text` holds, alone or as one event. Else None."""
+    try:
+        value = json.loads(text.lstrip().removeprefix("data:").partition("\n\ndata:")[0])
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict | list) else None

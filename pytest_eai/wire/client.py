@@ -1,0 +1,103 @@
+"""One slot of an endpoint: one chat request at a time, to one reply."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.reply import Exchange
+from pytest_eai.records.settings import Settings
+from pytest_eai.records.values import JsonObject
+from pytest_eai.wire.hiding import hidden_reply, hidden_request, restored_request
+from pytest_eai.wire.knobs import merge_settings
+from pytest_eai.wire.listening import Outcome
+from pytest_eai.wire.negotiation import ask_briefly
+from pytest_eai.wire.request import Prompt
+from pytest_eai.wire.sender import Pacer, Sender, SleepingPacer
+from pytest_eai.wire.settling import settle
+from pytest_eai.wire.trouble import Trouble
+
+__all__ = ["Client", "Pacer"]
+
+
+class Client:
+    """Never raises for anything that an endpoint does, and returns no secret."""
+
+    def __init__(self, endpoint: Endpoint, settings: Settings, pacer: Pacer | None = None) -> None:
+        self.settings = settings  # replaced when a refusal forces a fallback or teaches a limit
+        self._endpoint = endpoint
+        self._sender = Sender(endpoint, pacer or SleepingPacer())
+
+    async def exchange(
+        self,
+        messages: Sequence[JsonObject],
+        tools: Sequence[JsonObject] = (),
+        *,
+        overrides: JsonObject | None = None,
+        repeat: int | None = None,
+    ) -> Exchange:
+        """`overrides` go into the body last, and None removes a field. They teach no fallback."""
+        began = time.monotonic()
+        self._sender.begin(repeat)
+        prompt = Prompt(self._endpoint, messages, tools, overrides)
+        before = self.settings
+        learned, outcome = await settle(self._sender, prompt, before)
+        if learned != before and not overrides:
+            self.settings = merge_settings(self.settings, learned)
+        if outcome.trouble is not None:
+            outcome = replace(outcome, trouble=await self._explained(outcome.trouble, prompt))
+        if outcome.reply is not None and outcome.reply.tool_calls:
+            calls = [replace(c, name=prompt.names.own(c.name)) for c in outcome.reply.tool_calls]
+            outcome = replace(outcome, reply=replace(outcome.reply, tool_calls=tuple(calls)))
+        return self._exchange(outcome, began)
+
+    async def resend(self, request: JsonObject) -> Exchange:
+        """Send a stored body as it is."""
+        began = time.monotonic()
+        self._sender.begin()
+        outcome = await self._sender.send(
+            restored_request(request, self._endpoint), finish_reasons=self.settings.finish_reasons
+        )
+        return self._exchange(outcome, began)
+
+    async def aclose(self) -> None:
+        await self._sender.aclose()
+
+    async def __aenter__(self) -> "Client":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _explained(self, trouble: Trouble, prompt: Prompt) -> Trouble:
+        """What a refusal means for this request, where its words alone do not tell."""
+        if trouble.suspects == "stream":
+            # Forbidden: this one request, or every request?
+            if (await ask_briefly(self._sender, self.settings)).trouble is not None:
+                return trouble
+            return replace(
+                trouble, cause="refused", message="this request was forbidden (HTTP 403)"
+            )
+        if trouble.size is not None and "max_tokens" in prompt.overrides:
+            if trouble.size.prompt_tokens and not trouble.size.prompt_overflows:
+                return replace(trouble, cause="refused", message="the output limit does not fit")
+        elif trouble.cause == "refused" and prompt.tools and self.settings.tools_refused:
+            return replace(trouble, cause="tools-refused", message="the endpoint refuses tools")
+        elif trouble.cause == "refused" and prompt.replays_broken_arguments:
+            message = "the endpoint refused its own tool call, whose arguments are no JSON object"
+            return replace(trouble, cause="tool-arguments", message=message)
+        return trouble
+
+    def _exchange(self, outcome: Outcome, began: float) -> Exchange:
+        secrets = self._sender.secrets
+        reply = outcome.reply
+        if reply is not None:
+            reply = hidden_reply(reply, outcome.request, secrets)
+            reply = replace(reply, simulated=outcome.simulated)
+        return Exchange(
+            hidden_request(outcome.request, self._endpoint, secrets),
+            reply,
+            self._sender.failure(outcome),
+            seconds=time.monotonic() - began,
+            retries=self._sender.retries,
+        )

@@ -1,0 +1,63 @@
+"""A request as a `curl` command that is safe to show, and to paste into a POSIX shell."""
+
+import json
+import re
+import shlex
+from urllib.parse import quote
+
+from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.values import JsonObject
+from pytest_eai.wire.address import completions_url, headers_of, secrets_of
+from pytest_eai.wire.hiding import hidden_request, restored_request
+
+_VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*")
+
+
+def curl_command(endpoint: Endpoint, request: JsonObject, *, body_file: str | None = None) -> str:
+    """Each secret stands as the variable that it came from, or else as `$EAI_SECRET`.
+
+    With `body_file`, the body is read from that file, which the caller writes.
+    """
+    variables = _variables(endpoint)
+    words = ["curl -sS -N -g", _with_variables(completions_url(endpoint), variables)]
+    for name, value in headers_of(endpoint).items():
+        words += ["-H", _with_variables(value, variables, prefix=f"{name}: ")]
+    if body_file is not None:
+        return " ".join([*words, "--data-binary", shlex.quote(f"@{body_file}")])
+    whole = restored_request(request, endpoint)
+    hidden = hidden_request(whole, endpoint, tuple(variables))
+    in_body = {} if hidden == whole else variables
+    return " ".join([*words, "--data-binary", _with_variables(json.dumps(whole), in_body)])
+
+
+def _variables(endpoint: Endpoint) -> dict[str, str]:
+    known = dict(endpoint.secrets)
+    if endpoint.api_key and endpoint.api_key_env:
+        known[endpoint.api_key] = endpoint.api_key_env
+    variables = {}
+    unnamed = 0
+    for secret in dict.fromkeys([*filter(None, known), *sorted(secrets_of(endpoint))]):
+        name = known.get(secret) or ""
+        if not _VARIABLE.fullmatch(name):
+            unnamed += 1
+            name = "EAI_SECRET" if unnamed == 1 else f"EAI_SECRET_{unnamed}"
+        for spelling in (json.dumps(secret)[1:-1], quote(secret, safe=""), secret):
+            variables[spelling] = name
+    return variables
+
+
+def _with_variables(text: str, variables: dict[str, str], prefix: str = "") -> str:
+    """One shell word: `prefix` and `text`, the latter with its secrets replaced."""
+    secrets = sorted(variables, key=len, reverse=True)
+    # A dummy key such as `x` is not to be found inside other words.
+    patterns = [
+        re.escape(secret) if len(secret) >= 8 else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+        for secret in secrets
+    ]
+    parts = re.split(f"({'|'.join(patterns)})", text) if secrets else [text]
+    parts[0] = prefix + parts[0]
+    return "".join(
+        f'"${variables[part]}"' if position % 2 else shlex.quote(part)
+        for position, part in enumerate(parts)
+        if part
+    )

@@ -1,0 +1,89 @@
+"""Tries variants of one refused request, each at most once."""
+
+from dataclasses import dataclass, replace
+
+from pytest_eai.records.settings import Settings
+from pytest_eai.records.values import JsonObject
+from pytest_eai.wire import limits
+from pytest_eai.wire.listening import Outcome
+from pytest_eai.wire.request import Prompt, asked_output
+from pytest_eai.wire.sender import Extent, Sender
+from pytest_eai.wire.trouble import Trouble
+
+
+@dataclass(frozen=True)
+class Draft:
+    settings: Settings
+    output: int | None = None  # for this request alone
+
+    def using(self, settings: Settings) -> "Draft":
+        return replace(self, settings=settings)
+
+
+class DeadEnd(Exception):
+    """No change to the request can help. Its outcome stands."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+class Trials:
+    def __init__(self, sender: Sender, prompt: Prompt, extent: Extent) -> None:
+        self._sender = sender
+        self.prompt = prompt
+        self._extent = extent
+        self._tried: list[tuple[Outcome, Extent]] = []
+
+    def body(self, draft: Draft) -> JsonObject:
+        return self.prompt.body(draft.settings, draft.output)
+
+    def asked(self, draft: Draft) -> int:
+        return asked_output(self.body(draft)) or 0
+
+    def words(self, refusal: Trouble) -> str:
+        return refusal.excerpt(self._sender.secrets)
+
+    async def final(self, draft: Draft) -> Outcome:
+        """The outcome to go by: heard as far as the caller wants it."""
+        body = self.body(draft)
+        for outcome, extent in self._tried:
+            # A peek is never the reply, even if it was over at once: that would favour short ones.
+            if outcome.request == body and (extent == self._extent or _refusal(outcome)):
+                return outcome
+        return await self._send(draft, self._extent)
+
+    async def refusal(self, draft: Draft, *, in_earnest: bool = False) -> Trouble | None:
+        """None if the draft is accepted. `in_earnest`: if so, it will be the last one."""
+        return _refusal(await self.outcome(draft, in_earnest=in_earnest))
+
+    async def outcome(self, draft: Draft, *, in_earnest: bool = False) -> Outcome:
+        body = self.body(draft)
+        outcome = next((known for known, _ in self._tried if known.request == body), None)
+        if outcome is None:
+            outcome = await self._send(draft, self._extent_of(draft, in_earnest=in_earnest))
+        trouble = outcome.trouble
+        if trouble is None or trouble.is_refusal or was_answered(outcome):
+            return outcome
+        raise DeadEnd(outcome)
+
+    def _extent_of(self, draft: Draft, *, in_earnest: bool) -> Extent:
+        if draft.output == limits.SMALL_OUTPUT:
+            return "whole"  # its usage counts the prompt
+        return self._extent if in_earnest or self._extent == "sample" else "peek"
+
+    async def _send(self, draft: Draft, extent: Extent) -> Outcome:
+        outcome = await self._sender.send(
+            self.body(draft), finish_reasons=draft.settings.finish_reasons, extent=extent
+        )
+        self._tried.append((outcome, extent))
+        return outcome
+
+
+def was_answered(outcome: Outcome) -> bool:
+    """The model got to work, whatever became of its answer."""
+    trouble = outcome.trouble
+    return trouble is None or outcome.reply is not None or trouble.cause == "tool-arguments"
+
+
+def _refusal(outcome: Outcome) -> Trouble | None:
+    return outcome.trouble if outcome.trouble and outcome.trouble.is_refusal else None

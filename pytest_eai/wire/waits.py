@@ -1,0 +1,56 @@
+"""How long to wait before a request goes again."""
+
+import random
+import re
+import time
+from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
+
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 30.0
+_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "": 1.0}
+_PART = r"([0-9]{1,12}(?:\.[0-9]+)?)(ms|s|m|h|$)"
+
+_jitter = random.Random()  # not the global generator, which test plugins seed alike in each worker
+
+
+def backoff(failures: int) -> float:
+    """The wait after `failures` earlier ones."""
+    longest = min(_FIRST_BACKOFF * 2.0 ** min(failures, 16), _LONGEST_BACKOFF)
+    return longest * _jitter.uniform(0.75, 1.0)
+
+
+def asked_wait(headers: Mapping[str, str], *, rate_limited: bool) -> float | None:
+    """The seconds that a response's headers ask for, if any."""
+    if (milliseconds := _duration(headers.get("retry-after-ms", ""))) is not None:
+        return milliseconds / 1000
+    after = headers.get("retry-after", "")
+    if (seconds := _duration(after)) is not None:
+        return seconds
+    if (moment := _moment(after)) is not None:
+        # The server's own clock, where it shows it: ours may differ.
+        return max(0.0, moment - (_moment(headers.get("date", "")) or time.time()))
+    return _until_reset(headers) if rate_limited else None
+
+
+def _until_reset(headers: Mapping[str, str]) -> float | None:
+    tokens = _duration(headers.get("x-ratelimit-reset-tokens", ""))
+    # The allowance of requests may be a whole day's, so it counts only once it is spent.
+    spent = headers.get("x-ratelimit-remaining-requests", "0") == "0"
+    requests = _duration(headers.get("x-ratelimit-reset-requests", "")) if spent else None
+    return max((wait for wait in (tokens, requests) if wait is not None), default=None)
+
+
+def _duration(text: str) -> float | None:
+    """Seconds in `2`, `0.5`, `1.5s` or `6m0s`."""
+    if not re.fullmatch(f"(?:{_PART})+", text):
+        return None
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+
+
+def _moment(text: str) -> float | None:
+    try:
+        date = parsedate_tz(text)
+        return mktime_tz(date) if date else None
+    except (ValueError, OverflowError):
+        return None
