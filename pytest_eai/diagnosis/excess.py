@@ -1,0 +1,90 @@
+"""Symptoms that an endpoint shows more often than the reference does on the same tasks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
+from typing import NamedTuple
+
+from pytest_eai.diagnosis.findings import Finding, how_often
+from pytest_eai.diagnosis.pairing import Pairing
+from pytest_eai.diagnosis.symptoms import SYMPTOMS, Attempts, Symptom
+from pytest_eai.records.attempt import AttemptKey, AttemptResult
+from pytest_eai.stats.paired import Stratum, fewer_hits_p_value
+
+# Eight symptoms can come by chance, and together they must blame under 5% of sound endpoints.
+_ALPHA = 0.003
+# Enough when the reference never shows it. Both that and this p-value come by chance in about 1%
+# of runs, at the worst rate there is.
+_ALPHA_UNSEEN = 0.051
+_EVIDENT_SHARE = 0.05  # of an eval's attempts, where there is no reference to ask
+
+_LOOPS_REMEDY = "Most of these are loops, which a higher limit would not end."
+
+
+class _Task(NamedTuple):
+    ours: Attempts
+    theirs: Attempts
+
+
+def excess_findings(pairings: Sequence[Pairing], truncated: Set[AttemptKey]) -> Iterator[Finding]:
+    """A truncated prompt, or an earlier symptom, may bring any other with it. So such attempts
+    are no evidence for it."""
+    tasks = [
+        _Task(pairing.graded(task), pairing.graded_at_reference(task))
+        for pairing in pairings
+        for task in pairing.sheet.rows
+    ]
+    explained: set[AttemptKey] = set()
+    for symptom in SYMPTOMS:
+        shown = [_showing(symptom, task) for task in tasks]
+        attempts = [attempt for task in shown for attempt in task.ours]
+        # A cut is worth its own note, with the count, even where a loop led to it.
+        left_out = truncated if symptom.code == "output-cap" else truncated | explained
+        if not attempts or not _is_fault(symptom, tasks, shown, left_out):
+            continue
+        at_reference = [attempt for task in shown for attempt in task.theirs]
+        evidence = f"{symptom.phrase(attempts)} in {how_often(pairings, attempts, at_reference)}."
+        found = Finding(
+            symptom.code, evidence, symptom.remedy, attempts, at_reference, symptom.costs
+        )
+        if symptom.code == "output-cap" and _mostly(attempts, explained):
+            found = replace(found, remedy=_LOOPS_REMEDY)
+        yield found
+        explained |= {attempt.key for attempt in (*attempts, *at_reference)}
+
+
+def _showing(symptom: Symptom, task: _Task) -> _Task:
+    # Both sides are picked from at once, so that a rule that looks across attempts favours neither.
+    picked = symptom.shown_by([*task.ours, *task.theirs]) if task.ours else []
+    ours = {id(attempt) for attempt in task.ours} if picked else set()
+    return _Task([a for a in picked if id(a) in ours], [a for a in picked if id(a) not in ours])
+
+
+def _is_fault(
+    symptom: Symptom, tasks: Sequence[_Task], shown: Sequence[_Task], left_out: Set[AttemptKey]
+) -> bool:
+    def kept(attempts: Attempts) -> list[AttemptResult]:
+        return [attempt for attempt in attempts if attempt.key not in left_out]
+
+    strata = []
+    alone: Counter[str] = Counter()
+    for task, showing in zip(tasks, shown, strict=True):
+        if not (showing.ours or showing.theirs):
+            continue
+        ours, ours_showing = kept(task.ours), kept(showing.ours)
+        if any(symptom.proves(attempt, task.theirs) for attempt in ours_showing):
+            return True
+        if not task.theirs:
+            alone.update(attempt.key.eval for attempt in ours_showing)
+        elif ours and (theirs := len(kept(task.theirs))):
+            free, free_there = len(ours) - len(ours_showing), theirs - len(kept(showing.theirs))
+            strata.append(Stratum(free, len(ours), free_there, theirs))
+    sent = Counter(attempt.key.eval for task in tasks for attempt in task.ours) if alone else {}
+    if any(count >= _EVIDENT_SHARE * sent[name] for name, count in alone.items()):
+        return True
+    unseen = all(stratum.reference_hits == stratum.reference_attempts for stratum in strata)
+    return fewer_hits_p_value(strata) <= (_ALPHA_UNSEEN if unseen else _ALPHA)
+
+
+def _mostly(attempts: Attempts, keys: Set[AttemptKey]) -> bool:
+    return 2 * sum(attempt.key in keys for attempt in attempts) > len(attempts)

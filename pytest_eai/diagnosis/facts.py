@@ -1,0 +1,77 @@
+"""Findings that need no comparison: errors, copies, fallbacks and the user's own note."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_eai.diagnosis.findings import Finding, how_often
+from pytest_eai.diagnosis.pairing import Pairing
+from pytest_eai.diagnosis.words import commonest, counted, listed, sentence
+from pytest_eai.records.reply import Cause
+from pytest_eai.records.run import Measurement
+from pytest_eai.records.settings import Fallback
+
+_ERROR_REMEDIES: dict[Cause | None, str] = {
+    "rate-limit": "Lower --eai-concurrency, or raise the key's rate limit.",
+    "server-error": "Look in the server's log, and try a lower --eai-concurrency.",
+    "connection": "Check the network, and the timeouts of any proxy in between.",
+    "cut-stream": "Check the timeouts of any proxy in between, and the server's log.",
+    "stall": "Look for an overloaded server, or raise stall_timeout.",
+}
+_STREAM_REMEDY = "Long replies may then run into a proxy's timeout: allow streaming."
+
+
+def error_findings(measurement: Measurement, pairings: Sequence[Pairing]) -> Iterator[Finding]:
+    errored = [r for pairing in pairings for r in pairing.sheet.results if r.outcome == "errored"]
+    if errored:
+        usual = sentence(commonest(result.problem or result.cause or "" for result in errored))
+        causes = [result.cause for result in errored]
+        yield Finding(
+            "errors",
+            f"{counted(len(errored), 'attempt')} got no usable reply: "
+            f"{how_often(pairings, errored, None)}." + (f" Most often: {usual}" if usual else ""),
+            _ERROR_REMEDIES.get(max(dict.fromkeys(causes), key=causes.count), ""),
+            errored,
+        )
+    elif measurement.stopped and measurement.settings is None and not measurement.results:
+        yield Finding("errors", f"Nothing was measured. {sentence(measurement.stopped)}")
+
+
+def copy_findings(pairings: Sequence[Pairing]) -> Iterator[Finding]:
+    """A few copies are normal for a task that leaves the model little to choose."""
+    cached = [pairing.sheet for pairing in pairings if _copies_stand_out(pairing)]
+    if cached:
+        counts = (f"{len(s.copies):,} of {s.long_replies:,} in {s.info.name}" for s in cached)
+        yield Finding(
+            "identical-repeats",
+            f"Long replies are word for word the same from repeat to repeat: {listed(counts)}.",
+            "Turn off response caching, and check that the temperature is not forced to 0.",
+            [attempt for sheet in cached for attempt in sheet.copies],
+            costs=False,
+        )
+
+
+def setting_findings(measurement: Measurement, pairings: Sequence[Pairing]) -> Iterator[Finding]:
+    fallbacks = measurement.settings.fallbacks if measurement.settings else ()
+    for fallback in fallbacks:
+        if "stream" in fallback.setting and fallback.setting != "stream_options":
+            yield Finding("no-streaming", _refusal(fallback), _STREAM_REMEDY)
+        else:
+            yield Finding("parameter-fallback", _refusal(fallback))
+    whole = [r for p in pairings for r in p.sheet.results if "unstreamed" in r.evidence.signs]
+    if whole:
+        evidence = (
+            f"A stream is asked for and a whole reply comes in {how_often(pairings, whole, None)}."
+        )
+        yield Finding("no-streaming", evidence, _STREAM_REMEDY, whole, costs=False)
+
+
+def _copies_stand_out(pairing: Pairing) -> bool:
+    sheet, reference = pairing.sheet, pairing.reference
+    if sheet.mostly_copies:
+        return True
+    usual = len(reference.copies) / max(1, reference.long_replies) if reference else 0
+    return len(sheet.copies) >= max(6, (2 * usual + 0.1) * sheet.long_replies)
+
+
+def _refusal(fallback: Fallback) -> str:
+    words = f' ("{fallback.refusal.rstrip(".")}")' if fallback.refusal else ""
+    return f"{fallback.setting}: {fallback.used} instead of {fallback.wanted}, which is refused{words}."

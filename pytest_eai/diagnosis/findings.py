@@ -1,0 +1,42 @@
+"""A fault that the evidence shows, before it is priced and worded as a note."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_eai.diagnosis.pairing import Pairing
+from pytest_eai.diagnosis.words import listed, share
+from pytest_eai.records.attempt import AttemptResult
+from pytest_eai.records.summary import NoteCode
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: NoteCode
+    evidence: str
+    remedy: str = ""
+    attempts: Sequence[AttemptResult] = ()
+    at_reference: Sequence[AttemptResult] = ()  # the same, where the model does it anyway
+    costs: bool = True  # False: it cannot be why an attempt went wrong
+
+
+def how_often(
+    pairings: Sequence[Pairing],
+    attempts: Sequence[AttemptResult],
+    at_reference: Sequence[AttemptResult] | None,
+) -> str:
+    """As in "41% of hle attempts (reference 0%)". None leaves the reference out."""
+    ours = Counter(result.key.eval for result in attempts)
+    theirs = Counter(result.key.eval for result in at_reference or ())
+    phrases = []
+    for pairing in sorted(pairings, key=lambda pairing: -ours[pairing.sheet.info.name]):
+        sheet, name = pairing.sheet, pairing.sheet.info.name
+        if not ours[name]:
+            continue
+        sent = len(sheet.results) - sheet.counts["skipped"]
+        phrase = f"{share(ours[name], sent)} of {name} attempts"
+        compared = sum(len(pairing.graded_at_reference(task)) for task in pairing.baselines)
+        if compared and at_reference is not None:
+            phrase += f" (reference {share(theirs[name], compared)})"
+        phrases.append(phrase)
+    return listed(phrases)

@@ -1,0 +1,158 @@
+"""What an attempt can show by itself, and the setting that is usually behind it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pytest_eai.diagnosis.words import commonest
+from pytest_eai.records.attempt import AttemptResult, Sign
+from pytest_eai.records.reply import Cause
+from pytest_eai.records.summary import NoteCode
+
+Attempts = Sequence[AttemptResult]
+
+
+@dataclass(frozen=True)
+class Symptom:
+    code: NoteCode
+    shown_by: Callable[[Attempts], list[AttemptResult]]  # picks among one task's attempts
+    phrase: Callable[[Attempts], str]  # "in 41% of ..." follows it
+    remedy: str
+    # Whether one attempt settles it, beside the reference's on its task. If not, the model may do
+    # the same by chance, and only an excess over the reference counts.
+    proves: Callable[[AttemptResult, Attempts], bool] = lambda attempt, reference: False
+    costs: bool = True
+
+
+def _with(*marks: Sign | Cause) -> Callable[[Attempts], list[AttemptResult]]:
+    wanted = set(marks)
+    return lambda attempts: [
+        attempt
+        for attempt in attempts
+        if attempt.cause in wanted or not wanted.isdisjoint(attempt.evidence.signs)
+    ]
+
+
+def _never_refused(attempt: AttemptResult, reference: Attempts) -> bool:
+    return all(theirs.cause != attempt.cause for theirs in reference)
+
+
+def _wrote_more(attempt: AttemptResult, reference: Attempts) -> bool:
+    """On the same prompt, the reference went past the count at which this reply was cut."""
+    cut_at = attempt.evidence.cut_at
+    lengths = ((r.evidence.output_tokens or 0) / max(1, r.evidence.requests) for r in reference)
+    return bool(cut_at) and max(lengths, default=0) > 1.1 * (cut_at or 0)
+
+
+def _lone_calls(attempts: Attempts) -> list[AttemptResult]:
+    """One call, on a task whose every right answer has several."""
+    right = [attempt.evidence.calls for attempt in attempts if attempt.outcome == "correct"]
+    if min(right, default=0) < 2:
+        return []
+    return [attempt for attempt in attempts if attempt.evidence.calls == 1]
+
+
+def _where_output_stops(attempts: Attempts) -> str:
+    counts = Counter(filter(None, (attempt.evidence.cut_at for attempt in attempts)))
+    if not counts:
+        return "Output stops at a limit"
+    usual, times = counts.most_common(1)[0]
+    if 2 * times > counts.total():
+        return f"Output stops at {usual:,} tokens"
+    return f"Output stops at {min(counts):,} to {max(counts):,} tokens"
+
+
+def _quoting(
+    opening: str, words: Callable[[AttemptResult], str | None]
+) -> Callable[[Attempts], str]:
+    def phrase(attempts: Attempts) -> str:
+        quoted = commonest(words(attempt) or "" for attempt in attempts).rstrip(".")
+        return f'{opening} ("{quoted}")' if quoted else opening
+
+    return phrase
+
+
+_PARSER = "Check that the tool-call parser (--tool-call-parser) is the model's own, and up to date."
+
+# An attempt's cause is the first of these that it shows: a loop ends in a cut, and a cut in broken
+# arguments.
+SYMPTOMS = (
+    Symptom(
+        "context-limit",
+        _with("context-limit"),
+        _quoting("The prompt is refused as too long", lambda attempt: attempt.problem),
+        "Raise the context window (--max-model-len, --context-length or num_ctx).",
+        _never_refused,
+    ),
+    Symptom(
+        "errors",
+        _with("filtered"),
+        lambda _: "A content filter blocks the reply",
+        "Turn moderation off for this key.",
+        _never_refused,
+    ),
+    Symptom(
+        "errors",
+        _with("tools-refused"),
+        _quoting("Tools are refused", lambda attempt: attempt.problem),
+        "Turn tool calling on (--enable-auto-tool-choice and --tool-call-parser).",
+        _never_refused,
+    ),
+    Symptom(
+        "repetition",
+        _with("repetition"),
+        lambda _: "The reply loops on one phrase",
+        "Check the sampling defaults, the chat template, and the weights' and KV cache's precision.",
+    ),
+    Symptom(
+        "output-cap",
+        _with("cut"),
+        _where_output_stops,
+        "Raise the server's or gateway's limit on output tokens.",
+        _wrote_more,
+    ),
+    Symptom(
+        "tool-markup",
+        _with("markup"),
+        lambda _: "Tool-call markup leaks into the reply",
+        _PARSER,
+    ),
+    Symptom(
+        "tool-arguments",
+        _with("malformed-arguments", "tool-arguments"),
+        lambda _: "Tool arguments are not a JSON object",
+        _PARSER,
+    ),
+    Symptom(
+        "tool-arguments",
+        _with("changed-types"),
+        lambda _: 'Tool arguments have another type than their schema, as "5" for 5,',
+        _PARSER,
+    ),
+    Symptom(
+        "tool-arguments",
+        _with("lost-arguments"),
+        lambda _: "Calls after the first lose their arguments",
+        _PARSER,
+    ),
+    Symptom(
+        "tool-arguments",
+        _lone_calls,
+        lambda _: "Only one of several tool calls arrives",
+        _PARSER,
+    ),
+    Symptom(
+        "empty-answer",
+        _with("empty"),
+        lambda _: "The reply ends normally with no answer",
+        "Check the reasoning parser (--reasoning-parser): the answer may sit in the reasoning.",
+    ),
+    Symptom(
+        "errors",
+        _with("unknown-finish"),
+        _quoting("The finish reason is unknown", lambda attempt: attempt.evidence.finish_reason),
+        "Such replies are graded as they stand.",
+        lambda attempt, reference: True,
+        costs=False,
+    ),
+)

@@ -1,0 +1,113 @@
+"""Why results cannot carry a verdict, and what to do about it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from pytest_eai.diagnosis.sheet import GRADED, Sheet, sheet_of
+from pytest_eai.diagnosis.words import commonest, listed, sentence
+from pytest_eai.records.attempt import Outcome
+from pytest_eai.records.run import Measurement, Run
+
+ERROR_BUDGET_PERCENT = 2
+
+Kind = Literal["missing", "skipped", "ungraded", "errors", "copies", "repeats", "zero"]
+MENDED_BY_RESUMING: tuple[Kind, ...] = ("skipped", "ungraded", "errors")
+
+
+class Obstacle(NamedTuple):
+    kind: Kind
+    fact: str  # a clause on one eval
+    remedy: str
+
+
+def obstacles_in(sheet: Sheet, *, needs_repeats: bool = True) -> Iterator[Obstacle]:
+    """The most basic first."""
+    name = sheet.info.name
+    where = " at the reference" if sheet.is_reference else ""
+    if not sheet.repeats:
+        yield Obstacle("missing", f"{name} was not run{where}", "A verdict needs the whole suite.")
+        return
+
+    def portion(outcome: Outcome) -> str:
+        return f"{sheet.counts[outcome]:,} of {len(sheet.results):,} {name} attempts{where}"
+
+    def because(outcome: Outcome) -> str:
+        return sentence(commonest(r.problem for r in sheet.results if r.outcome == outcome))
+
+    if sheet.counts["skipped"]:
+        cause = sheet.stopped or because("skipped") or "Run again with --eai-resume to send them."
+        yield Obstacle("skipped", f"{portion('skipped')} were not measured", sentence(cause))
+    if sheet.counts["ungraded"]:
+        remedy = "That is not the endpoint's loss: --eai-resume grades them."
+        yield Obstacle(
+            "ungraded", f"{portion('ungraded')} are ungraded", _both(because("ungraded"), remedy)
+        )
+    if over_error_budget(sheet.counts["errored"], len(sheet.results)):
+        remedy = f"The budget is {ERROR_BUDGET_PERCENT}%: --eai-resume sends them again."
+        yield Obstacle("errors", f"{portion('errored')} errored", _both(because("errored"), remedy))
+    if sheet.mostly_copies:
+        yield Obstacle(
+            "copies",
+            f"{len(sheet.copies):,} of {sheet.long_replies:,} long {name} replies{where} "
+            "are copies from repeat to repeat",
+            "The interval then means nothing: turn off response caching, and sample at a "
+            "temperature above 0.",
+        )
+    if needs_repeats and sheet.complete and len(sheet.repeat_scores) < 2:
+        yield Obstacle(
+            "repeats",
+            f"{name} has fewer than two repeats{where}",
+            "An interval needs two or more: raise --eai-repeats.",
+        )
+    if sheet.is_reference and sheet.complete and not sheet.counts["correct"]:
+        yield Obstacle(
+            "zero",
+            f"{name} scores 0 at the reference",
+            "There is no ratio to 0: check the reference, or use tasks that the model can solve.",
+        )
+
+
+def over_error_budget(errored: int, attempts: int) -> bool:
+    return errored > 1 and 100 * errored > ERROR_BUDGET_PERCENT * attempts
+
+
+def explain(obstacles: Sequence[Obstacle]) -> str | None:
+    """Obstacles with one remedy share a sentence."""
+    facts: dict[str, list[str]] = {}
+    for obstacle in obstacles:
+        facts.setdefault(obstacle.remedy, []).append(obstacle.fact)
+    return " ".join(f"{listed(found)}. {remedy}" for remedy, found in facts.items()) or None
+
+
+def reference_problem(run: Run) -> str | None:
+    """Why the run's reference must not be saved."""
+    reference = run.reference
+    if reference is None:
+        return "The run has no reference."
+    if run.narrowed:
+        return "The run was narrowed, and a saved reference must hold the whole suite."
+    if not run.suite.evals and reference.stopped:
+        return sentence(reference.stopped)
+    sheets = [sheet_of(info, reference, is_reference=True) for info in run.suite.evals]
+    unfit = (*MENDED_BY_RESUMING, "missing", "copies")
+    obstacles = [found for sheet in sheets for found in obstacles_in(sheet) if found.kind in unfit]
+    if obstacles:
+        return explain(obstacles)
+    if run.expects_reasoning and lacks_reasoning(reference):
+        return (
+            "The reference does not reason, though the model's profile expects it to. Turn on "
+            "thinking and the reasoning parser there."
+        )
+    return None
+
+
+def lacks_reasoning(measurement: Measurement) -> bool:
+    """No graded reply had reasoning, as text or as a token count."""
+    graded = [result.evidence for result in measurement.results if result.outcome in GRADED]
+    if not graded:
+        return measurement.settings is not None and measurement.settings.reasons is False
+    return not any(evidence.reasoning_chars or evidence.reasoning_tokens for evidence in graded)
+
+
+def _both(cause: str, remedy: str) -> str:
+    return f"Most often: {cause} {remedy}" if cause else remedy

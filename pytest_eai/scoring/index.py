@@ -1,0 +1,73 @@
+"""The full method: scores from repeats, ratios to the reference, the composite and its gate."""
+
+from collections.abc import Sequence
+
+from pytest_eai.diagnosis.pairing import Pairing
+from pytest_eai.diagnosis.sheet import Sheet, sheet_of
+from pytest_eai.records.run import EvalInfo, GateRules, Measurement
+from pytest_eai.records.summary import EvalSummary, Figure
+from pytest_eai.scoring.comparison import (
+    Comparison,
+    blend_all,
+    eval_summary,
+    obstacles_of,
+    why_no_verdict,
+)
+from pytest_eai.scoring.gate import decide
+from pytest_eai.stats import power
+from pytest_eai.stats.intervals import mean, mean_figure, ratio_figure, variance, verdict_of
+
+
+def pair(info: EvalInfo, endpoint: Measurement, reference: Measurement | None) -> Pairing:
+    theirs = sheet_of(info, reference, is_reference=True) if reference else None
+    return Pairing(sheet_of(info, endpoint), theirs)
+
+
+def score_eval(pairing: Pairing, *, narrowed: bool = False) -> EvalSummary:
+    score = _score(pairing.sheet)
+    reference_score = _score(pairing.reference) if pairing.reference else None
+    ratio = ratio_figure(score, reference_score) if score and reference_score else None
+    left_out = narrowed and not (pairing.sheet.results and not pairing.sheet.counts["skipped"])
+    reason = why_no_verdict([pairing], obstacles_of(pairing), narrowed=left_out)
+    return eval_summary(pairing, score, ratio, verdict_of(ratio), reason)
+
+
+def compare(pairings: Sequence[Pairing], rules: GateRules, *, narrowed: bool = False) -> Comparison:
+    """Takes a pairing for every eval of the suite. Each may have its own reference."""
+    evals = {p.sheet.info.name: score_eval(p, narrowed=narrowed) for p in pairings}
+    index = blend_all(pairings, [summary.score for summary in evals.values()])
+    ratio = blend_all(pairings, [summary.ratio for summary in evals.values()])
+    obstacles = [obstacle for pairing in pairings for obstacle in obstacles_of(pairing)]
+    reason = why_no_verdict(pairings, obstacles, narrowed=narrowed)
+    if reason or ratio is None:
+        return Comparison(pairings, evals, "none", "undecided", reason, index, ratio)
+
+    verdict = verdict_of(ratio)
+    noise = [_eval_noise(p.sheet, p.reference) for p in pairings if p.reference]
+    gate, reason, distance = decide(verdict, ratio, rules)
+    needed = None
+    if distance is not None:
+        repeats = power.repeats_to_resolve(noise, distance)
+        needed = dict.fromkeys(evals, repeats) if repeats else None
+        reason = f"{reason} {_more_repeats(repeats)}"
+    detectable = power.detectable_loss(noise)
+    return Comparison(pairings, evals, verdict, gate, reason, index, ratio, detectable, needed)
+
+
+def _score(sheet: Sheet) -> Figure | None:
+    return mean_figure(sheet.repeat_scores) if sheet.complete and sheet.repeat_scores else None
+
+
+def _eval_noise(sheet: Sheet, reference: Sheet) -> power.EvalNoise:
+    return power.EvalNoise(sheet.info.weight, len(sheet.rows), _noise(sheet), _noise(reference))
+
+
+def _noise(sheet: Sheet) -> power.Noise:
+    scores = sheet.repeat_scores
+    return power.Noise(mean(scores), variance(scores), len(scores))
+
+
+def _more_repeats(repeats: int | None) -> str:
+    if repeats is None:
+        return f"Even {power.MAX_REPEATS:,} repeats would hardly decide it: add tasks."
+    return f"About {repeats} repeats on both sides should decide it (--eai-repeats {repeats})."

@@ -1,0 +1,85 @@
+"""The quick gate's verdict: one endpoint against the reference's repeats, task by task."""
+
+from collections.abc import Sequence
+
+from pytest_eai.diagnosis.pairing import Pairing
+from pytest_eai.diagnosis.sheet import Sheet, sheet_of
+from pytest_eai.records.run import GateRules, Measurement
+from pytest_eai.records.summary import EvalSummary, Verdict
+from pytest_eai.scoring.comparison import (
+    Comparison,
+    blend_all,
+    eval_summary,
+    obstacles_of,
+    why_no_verdict,
+)
+from pytest_eai.scoring.fitness import MENDED_BY_RESUMING, Obstacle
+from pytest_eai.scoring.gate import decide
+from pytest_eai.scoring.quick import QuickEval, candidate, plan_quick
+from pytest_eai.stats import quick
+from pytest_eai.stats.paired import Stratum, paired_ratio
+
+_ALPHA_EVAL = 0.025  # one side of a 95% interval, as in the full method
+
+
+def compare(
+    endpoint: Measurement, references: Sequence[Sheet], rules: GateRules, *, narrowed: bool
+) -> Comparison:
+    pairings = [_pairing(part, endpoint) for part in plan_quick(references)]
+    strata = [_strata(pairing) for pairing in pairings]
+    p_value, own_p_values = quick.p_values(strata, [sheet.info.weight for sheet in references])
+    evals = {
+        pairing.sheet.info.name: _eval_summary(pairing, tasks, own, endpoint.stopped_early)
+        for pairing, tasks, own in zip(pairings, strata, own_p_values, strict=True)
+    }
+    ratio = blend_all(pairings, [summary.ratio for summary in evals.values()])
+    obstacles = [found for p in pairings for found in _obstacles(p, endpoint.stopped_early)]
+    if reason := why_no_verdict(pairings, obstacles, narrowed=narrowed):
+        return Comparison(pairings, evals, "none", "undecided", reason, ratio=ratio)
+    if endpoint.stopped_early:
+        reason = "Grossly below the reference: the quick gate stopped early."
+        return Comparison(pairings, evals, "below", "fail", reason, ratio=ratio)
+
+    verdict: Verdict = "below" if p_value <= quick.ALPHA else "within"
+    gate, reason, _ = decide(verdict, ratio, rules)
+    if gate == "undecided":
+        reason = f"{reason} Run without --eai-quick, or add tasks."
+    repeats = [pairing.sheet.repeats for pairing in pairings]
+    detectable = quick.detectable_loss([candidate(sheet) for sheet in references], repeats)
+    return Comparison(
+        pairings, evals, verdict, gate, reason, None, ratio, detectable, p_value=p_value
+    )
+
+
+def _pairing(part: QuickEval, endpoint: Measurement) -> Pairing:
+    sheet = sheet_of(part.reference.info, endpoint, tasks=part.tasks, repeats=part.repeats)
+    return Pairing(sheet, part.reference, selected=True)
+
+
+def _strata(pairing: Pairing) -> list[Stratum]:
+    theirs = pairing.reference.tallies if pairing.reference else {}
+    return [Stratum(*pairing.sheet.tallies[task], *theirs[task]) for task in pairing.baselines]
+
+
+def _obstacles(pairing: Pairing, stopped_early: bool) -> list[Obstacle]:
+    found = obstacles_of(pairing)
+    if stopped_early:  # the rule counted all that was unfinished in the endpoint's favour
+        return [obstacle for obstacle in found if obstacle.kind not in MENDED_BY_RESUMING]
+    if not found and not any(baseline.expected for baseline in pairing.baselines.values()):
+        fact = f"the reference solved no {pairing.sheet.info.name} task twice"
+        return [Obstacle("zero", fact, "That leaves nothing to compare: run without --eai-quick.")]
+    return found
+
+
+def _eval_summary(
+    pairing: Pairing, strata: Sequence[Stratum], p_value: float, stopped_early: bool
+) -> EvalSummary:
+    """It has no score: the tasks that were left out would count in one."""
+    reason = why_no_verdict([pairing], _obstacles(pairing, stopped_early), narrowed=False)
+    whole = pairing.sheet.complete
+    if stopped_early and not whole:
+        reason = reason or "the quick gate stopped early."
+    ratio = paired_ratio(strata) if whole or stopped_early else None
+    return eval_summary(
+        pairing, None, ratio, "below" if p_value <= _ALPHA_EVAL else "within", reason
+    )
