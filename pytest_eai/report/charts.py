@@ -48,7 +48,8 @@ def ranking(summary: Summary) -> Chart:
 
 
 def _caption(summary: Summary, endpoint: EndpointSummary) -> str:
-    facts = [f"{wording.index_label(summary)} {numbers.score(endpoint.index)}"]
+    label = wording.index_label(summary)
+    facts = [f"{label} {numbers.score(endpoint.index)}" if endpoint.index else f"no {label}"]
     if summary.leaderboard:
         facts.append(numbers.day(endpoint.date))
     return " · ".join(facts)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
 from datetime import datetime
 
@@ -16,7 +17,7 @@ def json_report(summary: Summary) -> str:
     return _dumps(_report(summary))
 
 
-def json_reports(summaries: list[Summary]) -> str:
+def json_reports(summaries: Sequence[Summary]) -> str:
     """A list, with one report for each summary."""
     return _dumps([_report(summary) for summary in summaries])
 

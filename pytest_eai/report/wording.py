@@ -34,11 +34,10 @@ def title(summary: Summary) -> str:
     if summary.method == "drift":
         return "Drift probe"
     if summary.method == "quick":
-        return f"Quick gate on {suite_name(summary)}, not the Index"
+        return f"Quick gate on {suite_name(summary)}"
     if suite.role == "index":
         return f"Endpoint Accuracy Index {suite.name}"
-    what = "Smoke check" if suite.role == "smoke" else "Custom suite"
-    return f"{what} {suite_name(summary)}, not the Index"
+    return f"{'Smoke check on' if suite.role == 'smoke' else 'Suite'} {suite_name(summary)}"
 
 
 def suite_name(summary: Summary) -> str:
@@ -97,13 +96,13 @@ def run_remarks(summary: Summary) -> list[str]:
 def ranked(summary: Summary) -> list[EndpointSummary]:
     """The highest ratio first; then those that have only an index; then the rest."""
 
-    def standing(endpoint: EndpointSummary) -> tuple[float, float]:
+    def merit(endpoint: EndpointSummary) -> tuple[float, float]:
         return (
             endpoint.ratio.value if endpoint.ratio else -1,
             endpoint.index.value if endpoint.index else -1,
         )
 
-    return sorted(summary.endpoints, key=standing, reverse=True)
+    return sorted(summary.endpoints, key=merit, reverse=True)
 
 
 def everyone(summary: Summary) -> list[EndpointSummary]:

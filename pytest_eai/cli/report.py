@@ -1,0 +1,96 @@
+"""eai report: the leaderboard of the stored runs, on the terminal and in files."""
+
+import argparse
+import math
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+
+from pytest_eai.cli.stored import add_store_argument, open_store
+from pytest_eai.records.errors import ExitStatus, UsageError
+from pytest_eai.records.summary import Summary
+from pytest_eai.report.csv_report import csv_report
+from pytest_eai.report.files import write_report
+from pytest_eai.report.html_report import html_report
+from pytest_eai.report.json_report import json_report, json_reports
+from pytest_eai.report.markdown_report import markdown_report
+from pytest_eai.report.terminal import terminal_report
+from pytest_eai.report.text import one_line
+from pytest_eai.scoring.leaderboard import leaderboard, may_enter
+from pytest_eai.store.store import RunRow
+
+DEFAULT_MAX_AGE_DAYS = 30
+
+_FORMATS: dict[str, Callable[[Sequence[Summary]], str]] = {
+    "json": lambda boards: json_report(boards[0]) if len(boards) == 1 else json_reports(boards),
+    "html": html_report,
+    "markdown": lambda boards: "\n".join(map(markdown_report, boards)),
+    "csv": csv_report,
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="default: every stored model")
+    add_store_argument(parser)
+    parser.add_argument(
+        "--suite", metavar="NAME", help="default: the one last run, the Index before any other"
+    )
+    for name in _FORMATS:
+        parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=f"also write it as {name}")
+    parser.add_argument(
+        "--max-age",
+        type=days,
+        default=DEFAULT_MAX_AGE_DAYS,
+        metavar="DAYS",
+        help="an older result is marked as due for a new run (default: %(default)s)",
+    )
+
+
+def days(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of days from 0 up")
+    return float(text)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    now = datetime.now(timezone.utc)
+    with open_store(arguments) as store:
+        boards = [
+            leaderboard(list(map(store.load, ids)), now=now, max_age_days=arguments.max_age)
+            for _, ids in sorted(_runs_by_model(store.runs(), arguments).items())
+        ]
+    for name, render in _FORMATS.items():
+        if path := getattr(arguments, name):
+            write_report(path, render(boards))
+    color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    print("\n\n".join(terminal_report(board, color=color) for board in boards), end="")
+    return ExitStatus.PASSED
+
+
+def _runs_by_model(rows: Sequence[RunRow], arguments: argparse.Namespace) -> dict[str, list[int]]:
+    if not rows:
+        raise UsageError(f"The store in {arguments.directory} has no runs yet.")
+    rows = _only(rows, "model", arguments.model, lambda row: row.header.model)
+    rows = _only(rows, "suite", arguments.suite, lambda row: row.header.suite.name)
+    by_model = defaultdict(list)
+    for row in rows:
+        if may_enter(row.header):
+            by_model[row.header.model].append(row.id)
+    if not by_model:
+        raise UsageError(
+            "There is no whole run to report. Unfinished, narrowed, quick and drift runs never "
+            "enter a leaderboard: `eai show` lists what each run is."
+        )
+    return by_model
+
+
+def _only(
+    rows: Sequence[RunRow], what: str, wanted: str | None, name_of: Callable[[RunRow], str]
+) -> Sequence[RunRow]:
+    if matching := [row for row in rows if wanted in (None, name_of(row))]:
+        return matching
+    stored = ", ".join(sorted(set(map(name_of, rows))))
+    raise UsageError(one_line(f"No stored run has the {what} {wanted!r}. Stored: {stored}."))

@@ -1,0 +1,75 @@
+"""What --eai-plan prints."""
+
+from collections.abc import Iterator
+
+from pytest_eai.records.forecast import Forecast, ForecastRow
+from pytest_eai.report import numbers
+from pytest_eai.report.screen import Column, Screen
+
+_HEADINGS = ("attempts", "input tokens", "output tokens", "cost", "in flight", "hours")
+
+
+def forecast_report(forecast: Forecast, *, color: bool) -> str:
+    screen = Screen(color=color, encoding=None)
+    run = forecast.run
+    gate = ", quick gate" if run.method == "quick" else ""
+    screen.paragraph(screen.text(f"Plan for {run.model} on {run.suite.name}{gate}", "bold"))
+    screen.blank()
+    rows = [*forecast.rows, _total(forecast)]
+    cells = zip(*map(_cells, rows), strict=True)
+    screen.table(
+        [
+            Column(screen.text("", "dim"), [screen.text(row.name) for row in rows], widest=28),
+            *(
+                Column(screen.text(heading, "dim"), list(map(screen.text, column)), "right")
+                for heading, column in zip(_HEADINGS, cells, strict=True)
+            ),
+        ]
+    )
+    screen.blank()
+    for sentence in _explanations(forecast):
+        screen.paragraph(screen.text(sentence))
+    return str(screen)
+
+
+def _total(forecast: Forecast) -> ForecastRow:
+    """Endpoints run side by side, so the slowest sets the time."""
+    rows = forecast.rows
+    costs = [row.dollars for row in rows if row.dollars is not None]
+    return ForecastRow(
+        "total",
+        sum(row.attempts for row in rows if row.concurrency),
+        sum(row.input_tokens for row in rows),
+        sum(row.output_tokens for row in rows),
+        sum(costs) if costs else None,
+        None,
+        max((row.seconds for row in rows if row.seconds is not None), default=None),
+    )
+
+
+def _cells(row: ForecastRow) -> tuple[str, ...]:
+    return (
+        f"{row.attempts:,}",
+        f"{row.input_tokens:,}",
+        f"{row.output_tokens:,}",
+        numbers.dollars(row.dollars),
+        str(row.concurrency or numbers.MISSING),
+        numbers.MISSING if row.seconds is None else f"{row.seconds / 3600:,.2f}",
+    )
+
+
+def _explanations(forecast: Forecast) -> Iterator[str]:
+    if forecast.counted_by is None:
+        yield "Tokens, cost and hours are estimates: no saved reference or earlier run counted any."
+    else:
+        yield f"Tokens and times were counted by {forecast.counted_by}."
+        if forecast.estimated_attempts:
+            yield f"Those of {numbers.counted(forecast.estimated_attempts, 'attempt')} are estimates."
+    if unpriced := [row.name for row in forecast.rows if row.dollars is None]:
+        yield f"The cost, and any budget, leave out what has no `price`: {', '.join(unpriced)}."
+    if forecast.detectable_loss is not None:
+        loss = numbers.percent(forecast.detectable_loss)
+        yield f"The run should detect a loss of {loss} or more, four times in five."
+    elif forecast.run.endpoints:
+        yield "The run could detect no loss: that takes a reference, every task, and enough repeats."
+    yield "The drift probe adds under 20,000 tokens for each endpoint. Nothing was sent."

@@ -1,0 +1,114 @@
+"""What every report for people must say, whichever one a reader happens to open."""
+
+import html
+import re
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from pytest_eai.records.run import GateRules
+from pytest_eai.records.summary import Figure, Spend
+from pytest_eai.report.html_report import html_report
+from pytest_eai.report.junit import verdict_cases
+from pytest_eai.report.markdown_report import markdown_report
+from pytest_eai.report.terminal import terminal_report
+from tests.report import samples
+
+INDEX = "Endpoint Accuracy Index"
+
+
+def html_text(summary):
+    body = html_report([summary]).partition("<body>")[2]
+    return html.unescape(re.sub("<[^>]*>", "", body))
+
+
+RENDERERS = {
+    "terminal": lambda summary: terminal_report(summary, color=False, encoding="utf-8"),
+    "markdown": lambda summary: markdown_report(summary).replace("`", ""),
+    "html": html_text,
+    "junit": lambda summary: " ".join(case.message for case in verdict_cases(summary)),
+}
+
+
+@pytest.fixture(params=RENDERERS)
+def read(request):
+    return lambda summary: " ".join(RENDERERS[request.param](summary).split())
+
+
+def test_it_tells_the_whole_result(read):
+    report = read(samples.summary(remarks=("A remark on the run.",)))
+    expected = [
+        f"{INDEX} v1.0",
+        "build rc-17",
+        "significantly below, at 83.2% of the reference (95% interval 80.8% to 85.6%)",
+        "The whole interval is under 100%.",
+        "16.1 ±1.2",
+        "52.0% ±6.1",
+        "Output stops at 32,768 tokens",
+        "capped/hle/b/7",
+        "Token probabilities differ.",
+        "16.8 points",
+        "output-cap 15.1",
+        "unexplained 1.7",
+        "The distance is 0.0712",
+        "four times in five is 3.9%",
+        "Repeats needed: bfcl 7, hle 22.",
+        "Replies came from two providers.",
+        "The key was refused",
+        "A remark on the run.",
+        "2026-03-14",
+        "bfcl 3, hle 10, aa-lcr 25",
+        "32768",
+        "71.4M",
+        "$84.21",
+        "8x NVIDIA B200",
+        "--tp 8",
+        "not their figures",
+    ]
+    assert [words for words in expected if words not in report] == []
+    assert "simulated" not in report
+    assert "resumed" not in report
+
+
+def test_it_says_simulated(read):
+    assert "These figures are simulated" in read(samples.summary(simulated=True))
+
+
+@pytest.mark.parametrize(
+    ("changes", "title"),
+    [
+        ({"method": "quick"}, "Quick gate on v1.0"),
+        ({"method": "drift"}, "Drift probe"),
+        ({"suite": replace(samples.suite(role="smoke"), name="lite")}, "Smoke check on lite v1.0"),
+        ({"suite": replace(samples.suite(role="custom"), name="ours")}, "Suite ours v1.0"),
+    ],
+)
+def test_nothing_else_is_called_the_index(read, changes, title):
+    report = read(samples.summary(samples.endpoint("it"), **changes))
+    assert title in report
+    assert INDEX not in report
+
+
+def test_it_says_how_the_run_and_its_reference_came_about(read):
+    old = samples.NOW - timedelta(days=41, hours=3)
+    evals = {"hle": samples.eval_result("hle", Figure(1, 0.1), repeats=2)}
+    summary = samples.summary(
+        samples.endpoint("it", evals=evals, p_value=0.00001),
+        reference=samples.reference(date=old, saved_in="ref.json", hosted=True, setup=None),
+        sittings=(samples.NOW - timedelta(days=2), samples.NOW),
+        rules=GateRules(margin=0.1),
+        judge_spend=Spend(1200, 34, 0.5, estimated=True),
+    )
+    report = read(summary)
+    expected = [
+        "a hosted service",
+        "saved in ref.json, 41 days old",
+        "not recorded",
+        "began on 2026-03-12 12:00 UTC and was resumed on 2026-03-14 12:00 UTC",
+        "bfcl not run, hle 2 (the suite has 10)",
+        "p < 0.0001",
+        "allows a loss of 10%",
+        "The judge used about 1,200 input and 34 output tokens, $0.50",
+    ]
+    assert [words for words in expected if words not in report] == []

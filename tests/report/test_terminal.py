@@ -1,0 +1,117 @@
+import re
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+from pytest_eai.records.preflight import Check, EndpointChecks
+from pytest_eai.report.preflight import preflight_report
+from pytest_eai.report.terminal import terminal_report
+from tests.report import samples
+
+SHAPES = samples.shapes()
+
+
+def plain(summary, encoding="utf-8"):
+    return terminal_report(summary, color=False, encoding=encoding)
+
+
+def rows(report, name):
+    return [line for line in report.splitlines() if line.startswith(f"{name} ")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_it_fits_100_columns_of_what_the_terminal_can_show(shape, encoding):
+    report = plain(SHAPES[shape], encoding)
+    assert max(map(cell_len, report.splitlines())) <= 100
+    assert report.encode(encoding).decode(encoding).replace("\n", "").isprintable()
+    assert "…" not in report
+
+
+def test_colour_adds_nothing_but_colour():
+    summary = SHAPES["hostile"]
+    coloured = terminal_report(summary, color=True, encoding="utf-8")
+    assert "\x1b[1;31mFAIL" in coloured
+    assert re.sub("\x1b\\[[0-9;]+m", "", coloured).split() == plain(summary).split()
+
+
+def test_the_tables_rank_the_endpoints_and_hold_their_figures():
+    report = plain(samples.summary())
+    table = report.split("\n\n")[1].splitlines()
+    assert [line.split()[0] for line in table[1:]] == [
+        "reference",
+        "sound",
+        "noisy",
+        "capped",
+        "down",
+    ]
+    ranking, evals = rows(report, "capped")
+    assert re.fullmatch(r"capped +46.8 ±0.8 +83.2% ±2.4 +├─*●─*┤ +│ +below +FAIL", ranking)
+    assert re.search(r"71.1 ±1.2 +98.8% ±4.6 +16.1 ±1.2 +52.0% ±6.1▼", evals)
+
+
+@given(st.floats(0, 2), st.floats(0.0001, 0.5))
+def test_the_drawing_never_contradicts_the_verdict(value, half_width):
+    endpoint = samples.endpoint("it", value, half_width, names=())
+    report = plain(samples.summary(endpoint, suite=samples.suite(())))
+    line = rows(report, "reference")[0].index("│")
+    drawn = [found.start() for found in re.finditer("[├┤●<>]", rows(report, "it")[0])]
+    sides = "below" if max(drawn) < line else "above" if min(drawn) > line else "within"
+    assert sides == endpoint.verdict
+
+
+def test_evals_that_do_not_fit_side_by_side_all_appear():
+    names = [f"eval{number}" for number in range(11)]
+    summary = samples.summary(samples.endpoint("it", names=names), suite=samples.suite(names))
+    report = plain(summary)
+    assert re.findall(r"eval\d+", " ".join(rows(report, "endpoint"))) == names
+    assert " ".join(rows(report, "it")).count("99.5% ±4.6") == len(names)
+
+
+def test_an_ascii_terminal_gets_an_ascii_drawing():
+    assert re.search(r"83.2% \+-2.4 +\[-*o-*\] +\|", plain(samples.summary(), "ascii"))
+
+
+def test_markup_in_a_name_is_not_read():
+    assert rows(plain(samples.summary(samples.endpoint("[red]a[/]:smile:"))), "[red]a[/]:smile:")
+
+
+def test_slices_are_shown_only_where_an_endpoint_trails():
+    words = " ".join(plain(samples.summary(samples.capped())).split())
+    assert "hle by category: maths 35.0%; hle by prompt length: 1k to 4k 44.0%" in words
+    assert "history" not in words
+    evals = {"hle": replace(samples.capped().evals["hle"], verdict="within")}
+    assert "maths" not in plain(samples.summary(samples.endpoint("sound", evals=evals)))
+
+
+def test_a_drift_run_has_its_own_table():
+    report = plain(samples.drift_run())
+    assert re.search(r"four-bit +0.0712 ±0.0110 +0.0300 +0.0040 +7 of 24 +FAIL", report)
+    assert "of reference" not in report
+
+
+def test_a_leaderboard_has_dates_in_place_of_gates():
+    old = samples.endpoint("old", date=samples.NOW - timedelta(days=40), due=True, gate="off")
+    report = plain(samples.summary(old, leaderboard=True))
+    assert rows(report, "old")[0].endswith("2026-02-02 due")
+
+
+def test_preflight_has_a_row_for_each_check_and_a_whole_curl_line():
+    results = [samples.checked("staging", "passed", "failed", "excused", "unmeasured")]
+    lines = preflight_report(results, color=False).splitlines()
+    assert lines[0] == "Preflight of staging: FAIL, 1 passed, 1 failed, 1 excused, 1 unmeasured"
+    assert lines[2].split() == ["failed", "check-1:", "It", "was", "failed."]
+    assert [line for line in lines if len(line) > 100] == [samples.CURL]
+
+
+def test_preflight_keeps_a_servers_words_as_text():
+    check = Check(samples.HOSTILE, "failed", samples.HOSTILE, "curl '\x1b[2J'")
+    results = [EndpointChecks(samples.HOSTILE, True, (check,), simulated=True)]
+    report = preflight_report(results, color=False, encoding="ascii")
+    assert report.isascii()
+    assert report.replace("\n", "").isprintable()
+    assert "simulated" in report
