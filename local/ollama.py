@@ -103,7 +103,7 @@ def find_ollama() -> str:
 
 
 @contextmanager
-def running_ollama(*, slots: int = 1) -> Iterator[Ollama]:
+def running_ollama(*, slots: int = 1, kv_cache: str | None = None) -> Iterator[Ollama]:
     """A server that shares no port, model or setting with the user's own Ollama."""
     program = find_ollama()
     HOME.mkdir(parents=True, exist_ok=True)
@@ -117,5 +117,7 @@ def running_ollama(*, slots: int = 1) -> Iterator[Ollama]:
         "OLLAMA_NOPRUNE": "1",  # another server may be half-way through an import
         "OLLAMA_NUM_PARALLEL": str(slots),
     }
+    if kv_cache:
+        env |= {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": kv_cache}
     with serving([program, "serve"], f"http://{host}/api/version", env):
         yield Ollama(program, env)

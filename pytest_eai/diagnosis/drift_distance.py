@@ -61,7 +61,7 @@ def temperature_factor(pairs: Sequence[Pair]) -> float | None:
 
 def _shared_steps(pair: Pair) -> Iterator[tuple[Step, Step]]:
     """The steps that follow the same text on both sides: up to the first that differs, and it."""
-    for ours, theirs in zip(pair.reply.parsed_steps(), pair.reference.parsed_steps(), strict=False):
+    for ours, theirs in zip(pair.reply.parsed_steps, pair.reference.parsed_steps, strict=False):
         if ours.likeliest and theirs.likeliest:
             yield ours, theirs
         if ours.chosen != theirs.chosen:
@@ -96,8 +96,8 @@ def _odds_factor(ours: Step, theirs: Step) -> float | None:
 
 
 def _forks_within_a_token(pair: Pair) -> bool:
-    ours = [step.chosen for step in pair.reply.parsed_steps()]
-    theirs = [step.chosen for step in pair.reference.parsed_steps()]
+    ours = [step.chosen for step in pair.reply.parsed_steps]
+    theirs = [step.chosen for step in pair.reference.parsed_steps]
     for place, (one, other) in enumerate(zip(ours, theirs, strict=False)):
         if one != other:
             longer, pieces = (one, theirs) if len(one) > len(other) else (other, ours)

@@ -1,12 +1,10 @@
 """Asks an endpoint for its token probabilities on the probe's prompts."""
 
 import asyncio
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_eai.diagnosis.drift_distance import distance, enough_prompts, paired_replies
-from pytest_eai.probes.drift_entries import Entry, MalformedEntry, read_entries, reply_text
 from pytest_eai.probes.drift_prompts import (
     PLAIN_TOKENS,
     PROBE_ID,
@@ -14,21 +12,18 @@ from pytest_eai.probes.drift_prompts import (
     REASONING_TOKENS,
     Prompt,
 )
-from pytest_eai.probes.drift_trust import distrust
-from pytest_eai.records.drift import DriftSample, ProbeReply, Step
+from pytest_eai.probes.drift_sample import ALTERNATIVES, read_sample, shows_reasoning
+from pytest_eai.records.drift import DriftSample
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.reply import Exchange, Failure, Reply, RequestFailed
 from pytest_eai.records.run import SuiteInfo
 from pytest_eai.records.settings import Settings
-from pytest_eai.records.values import JsonObject, digest
+from pytest_eai.records.values import JsonObject
 from pytest_eai.wire.client import Client
 
 PROBE_SUITE = SuiteInfo(name="drift-probe", version=PROBE_ID, evals=())
 
-ALTERNATIVES = (5, 4, 3, 2, 1)
 FAILURES_ALLOWED = 2
-TIE = 0.02  # log-probabilities this close may be equal but for rounding
-NEGLIGIBLE = 1e-4  # an alternative less likely than this is not worth its place in a file
 
 
 async def sample_drift(
@@ -61,7 +56,7 @@ class _Probe:
         async with Client(self.endpoint, self.settings) as client:
             opening = await self._settle_request(client, first)
         replies = {first.id: opening}
-        if not self.reasons and _shows_reasoning(opening):
+        if not self.reasons and shows_reasoning(opening):
             self.reasons, replies, others = True, {}, list(PROMPTS)
         replies |= await self._ask_all(others, concurrency)
         return self._sample(replies, concurrency)
@@ -80,21 +75,23 @@ class _Probe:
 
     async def _settle_request(self, client: Client, prompt: Prompt) -> Reply:
         """Keep the first form of request that the endpoint accepts, and return its reply."""
-        for self.overrides in self._request_forms():
+        failures = []
+        for form in self._request_forms():
+            self.overrides = form
             exchange = await self._ask(client, prompt)
-            if exchange.failure is None and exchange.reply:
+            if exchange.failure:
+                failures.append(exchange.failure)
+                if exchange.failure.cause != "refused":
+                    break
+            elif exchange.reply:
+                self.logprobs_refusal = None if form else failures[0]
                 return exchange.reply
-            assert exchange.failure
-            if not _is_refusal(exchange.failure, self.overrides):
-                break
-            self.logprobs_refusal = self.logprobs_refusal or exchange.failure
-        assert exchange.failure
-        raise RequestFailed(exchange.failure)
+        raise RequestFailed(failures[-1])
 
     def _request_forms(self) -> Iterator[JsonObject]:
         # Unstreamed first: streams are where servers group tokens and drop their values.
         streams = [False, True] if self.settings.stream else [False]
-        for count in ALTERNATIVES:
+        for count in range(ALTERNATIVES, 0, -1):
             for stream in streams:
                 yield {"logprobs": True, "top_logprobs": count, "stream": stream}
         yield {}
@@ -110,18 +107,14 @@ class _Probe:
                     exchange = await self._ask(client, prompt)
                     if exchange.failure:
                         failures.append(exchange.failure)
-                        if exchange.failure.effect == "fatal" or len(failures) > FAILURES_ALLOWED:
-                            raise RequestFailed(exchange.failure)
                     elif exchange.reply:
                         replies[prompt.id] = exchange.reply
+                    if _hopeless(failures):
+                        return
 
-        slots = [asyncio.create_task(fill_slot()) for _ in range(min(concurrency, len(prompts)))]
-        try:
-            await asyncio.gather(*slots)
-        finally:
-            for slot in slots:
-                slot.cancel()
-            await asyncio.gather(*slots, return_exceptions=True)
+        await asyncio.gather(*(fill_slot() for _ in range(min(concurrency, len(prompts)))))
+        if _hopeless(failures):
+            raise RequestFailed(failures[-1])
         return replies
 
     async def _ask(self, client: Client, prompt: Prompt) -> Exchange:
@@ -140,57 +133,10 @@ class _Probe:
 
     def _sample(self, replies: dict[str, Reply], concurrency: int) -> DriftSample:
         sample = replace(read_sample(replies), in_flight=(concurrency,))
-        if not self.overrides:
+        if self.logprobs_refusal:
             return replace(sample, problem=f"it refuses logprobs: {self.logprobs_refusal}")
         return sample
 
 
-def _is_refusal(failure: Failure, overrides: JsonObject) -> bool:
-    return failure.cause == "refused" and bool(overrides)
-
-
-def _shows_reasoning(reply: Reply) -> bool:
-    spent_unseen = reply.cut and not reply.content.strip()
-    return bool(reply.reasoning.strip() or reply.usage.reasoning_tokens or spent_unseen)
-
-
-def read_sample(replies: dict[str, Reply]) -> DriftSample:
-    """What is worth keeping of the replies, which are given by prompt id."""
-    ordered = {prompt.id: replies[prompt.id] for prompt in PROMPTS if prompt.id in replies}
-    sample = DriftSample(
-        PROBE_ID,
-        replies=tuple(_without_steps(prompt, reply) for prompt, reply in ordered.items()),
-        asked=len(PROMPTS),
-        reasons=sum(map(_shows_reasoning, ordered.values())) * 2 > len(ordered),
-    )
-    try:
-        readings = [read_entries(reply) for reply in ordered.values()]
-    except MalformedEntry:
-        return replace(sample, problem="its log-probabilities are not in the usual format")
-    if problem := distrust(readings):
-        return replace(sample, problem=problem)
-    listed = max(len(entry.listed) for reading in readings for entry in reading.aligned)
-    alternatives = min(listed, ALTERNATIVES[0])
-    with_steps = (
-        replace(
-            reply,
-            steps=tuple(str(_step(entry, alternatives)) for entry in reading.aligned),
-            off_top=sum(map(_is_off_top, reading.aligned)),
-        )
-        for reply, reading in zip(sample.replies, readings, strict=True)
-    )
-    return replace(sample, replies=tuple(with_steps), alternatives=alternatives)
-
-
-def _without_steps(prompt: str, reply: Reply) -> ProbeReply:
-    calls = [(call.name, call.parsed_arguments()) for call in reply.tool_calls]
-    return ProbeReply(prompt, digest([reply_text(reply), calls])[:12], reply.usage.prompt_tokens)
-
-
-def _step(entry: Entry, alternatives: int) -> Step:
-    chances = ((c.token, math.exp(min(c.logprob, 0.0))) for c in entry.listed[:alternatives])
-    return Step(entry.chosen.token, tuple(pair for pair in chances if pair[1] >= NEGLIGIBLE))
-
-
-def _is_off_top(entry: Entry) -> bool:
-    return bool(entry.listed) and entry.listed[0].logprob - entry.chosen.logprob > TIE
+def _hopeless(failures: Sequence[Failure]) -> bool:
+    return len(failures) > FAILURES_ALLOWED or any(each.effect == "fatal" for each in failures)

@@ -27,9 +27,10 @@ class Entry:
     listed: tuple[Candidate, ...]  # the likeliest first
 
     @property
-    def rivals(self) -> list[Candidate]:
-        """The other tokens that have a value."""
-        return [c for c in self.listed if c != self.chosen and c.logprob > PLACEHOLDER]
+    def blank(self) -> bool:
+        """It holds no distribution: nothing is listed, or only the chosen token, at exactly 0."""
+        rivals = (c for c in self.listed if c != self.chosen and c.logprob > PLACEHOLDER)
+        return not self.listed or (self.chosen.logprob == 0 and not any(rivals))
 
     @property
     def unlisted(self) -> bool:
@@ -48,7 +49,7 @@ class Reading:
 
 
 def reply_text(reply: Reply) -> str:
-    return _squeeze(reply.reasoning + reply.content)
+    return squeeze(reply.reasoning + reply.content)
 
 
 def read_entries(reply: Reply) -> Reading:
@@ -84,10 +85,10 @@ def _align(entries: Sequence[Entry], reply: Reply) -> tuple[list[Entry], str]:
     Markup before either part is passed over, since only some servers report it.
     """
     rest = reply_text(reply)
-    part_lengths = {len(rest), len(_squeeze(reply.content))}
+    part_lengths = {len(rest), len(squeeze(reply.content))}
     aligned = []
     for entry in entries:
-        piece = _squeeze(entry.chosen.token.decode())
+        piece = squeeze(entry.chosen.token.decode())
         between_parts = len(rest) in part_lengths
         if not rest or (not entry.chosen.token and not rest[0].isascii()):
             break
@@ -101,6 +102,6 @@ def _align(entries: Sequence[Entry], reply: Reply) -> tuple[list[Entry], str]:
     return aligned, rest
 
 
-def _squeeze(text: str) -> str:
+def squeeze(text: str) -> str:
     """Parsers trim a reply's parts in different ways."""
     return "".join(text.split())

@@ -4,10 +4,11 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 
-from pytest_eai.probes.drift_entries import PLACEHOLDER, Entry, Reading, reply_text
+from pytest_eai.probes.drift_entries import PLACEHOLDER, Entry, Reading, reply_text, squeeze
 
 UNCERTAIN = math.log(0.95)
 FEWEST_UNCERTAIN = 10
+OPENING_CHARS = 12
 # Rounding to bfloat16 can lift a value just over 0, and a sum just over 1.
 ROUNDING = 0.05
 
@@ -36,13 +37,10 @@ def _bad_values(readings: Sequence[Reading]) -> str | None:
         return "only the first token has a real log-probability, as under speculative decoding"
     if not any(entry.listed for entry in entries):
         return "it lists no alternatives (top_logprobs) for its tokens"
-    masses = [_mass(entry) for entry in entries if entry.rivals or entry.chosen.logprob != 0]
+    masses = [_mass(entry) for entry in entries if entry.chosen.logprob != 0]
     if max(masses) > 1 + ROUNDING or statistics.median(masses) < 0.01:
         return "the values do not add up as probabilities: they may be raw logits"
-    if _share(not entry.listed for entry in entries) > 0.1 or (
-        any(entry.rivals for entry in entries)
-        and _share(entry.chosen.logprob == 0 and not entry.rivals for entry in entries) > 0.5
-    ):
+    if _share(entry.blank for entry in entries) > 0.1:
         return "many tokens come without alternatives, as under speculative decoding"
     return None
 
@@ -75,7 +73,9 @@ def _reasons(reading: Reading) -> bool:
 
 
 def _reasoning_left_out(reading: Reading) -> bool:
-    return _reasons(reading) and (reading.lost or not reading.reply.reasoning.strip())
+    shown = squeeze(reading.reply.reasoning)
+    spelt = squeeze(b"".join(entry.chosen.token for entry in reading.entries).decode())
+    return _reasons(reading) and not (shown and shown[:OPENING_CHARS] in spelt)
 
 
 def _grouped(reading: Reading) -> bool:

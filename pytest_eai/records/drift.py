@@ -1,6 +1,7 @@
 """What an endpoint answered to the token-probability probe."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import quote_plus, unquote_to_bytes
 
@@ -41,10 +42,11 @@ class ProbeReply:
     off_top: int = 0  # steps where a clearly likelier token was passed over
 
     def __post_init__(self) -> None:
-        self.parsed_steps()  # a damaged file is refused when it is read, not after the run
+        _ = self.parsed_steps  # a damaged file is refused when it is read, not after the run
 
-    def parsed_steps(self) -> list[Step]:
-        return [Step.parse(line) for line in self.steps]
+    @cached_property
+    def parsed_steps(self) -> tuple[Step, ...]:
+        return tuple(map(Step.parse, self.steps))
 
 
 @dataclass(frozen=True)
