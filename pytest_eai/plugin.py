@@ -1,4 +1,8 @@
-"""The pytest entry point."""
+"""The pytest entry point: the options. The rest is loaded only when --eai-model is given."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
 
 import pytest
 
@@ -7,3 +11,59 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     from pytest_eai import hookspecs
 
     pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("eai", "endpoint accuracy").addoption
+
+    add("--eai-model", metavar="NAME", help="measure this model of endpoints.yaml, or 'demo'")
+    add("--eai-config", metavar="FILE", help="default: endpoints.yaml here, else in the rootdir")
+    add("--eai-endpoint", metavar="NAME", action="append", help="only this endpoint (repeatable)")
+    add("--eai-base-url", metavar="URL", help="measure this URL instead; key in EAI_API_KEY")
+    add("--eai-served-model", metavar="ID", help="the model's name at --eai-base-url")
+    add("--eai-build", metavar="ID", help="name the deploy under test, in every report")
+
+    add("--eai-suite", metavar="NAME|FILE", help="v1.0 (default), v1.1, lite or a suite file")
+    add("--eai-eval", metavar="NAME", action="append", help="only this eval (repeatable)")
+    add("--eai-repeats", metavar="N", type=int, help="another repeat count for every eval")
+    add("--eai-concurrency", metavar="N", type=int, help="requests in flight per endpoint")
+
+    add("--eai-reference", metavar="FILE", help="compare with this saved reference")
+    add("--eai-save-reference", metavar="FILE", help="measure only the reference, and save it")
+
+    add("--eai-json", metavar="FILE", help="write the JSON report")
+    add("--eai-html", metavar="FILE", help="write the HTML report")
+    add("--eai-markdown", metavar="FILE", help="write the Markdown report")
+
+    add("--eai-dir", metavar="DIR", default=".eai", help="the store (default: .eai)")
+    add("--eai-resume", action="store_true", help="go on with this plan's last unfinished run")
+    add("--eai-budget", metavar="DOLLARS", type=float, help="stop there, ready to resume")
+
+    add("--eai-plan", action="store_true", help="print tokens, cost and time; send nothing")
+    add("--eai-preflight", action="store_true", help="run only the short checks")
+    add("--eai-quick", action="store_true", help="the quick gate, against a saved reference")
+    add("--eai-drift", action="store_true", help="only compare token probabilities")
+    add("--eai-max-drift", metavar="D", type=float, help="the limit on drift (default: 0.03)")
+    add("--eai-margin", metavar="PCT", type=float, help="the loss to tolerate, in percent")
+    add("--eai-allow-above", action="store_true", help="pass an endpoint above the reference")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    # Some options end pytest before it is configured, and xdist reads its own here.
+    if _is_asked(config):
+        from pytest_eai.session.options import settle_pytest_options
+
+        settle_pytest_options(config)
+    return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if _is_asked(config):
+        from pytest_eai.session.start import start
+
+        start(config)
+
+
+def _is_asked(config: pytest.Config) -> bool:
+    return config.option.eai_model is not None and not (config.option.help or config.option.version)

@@ -1,0 +1,91 @@
+"""Runs one attempt, and decides whose fault a failure was."""
+
+import time
+from collections.abc import Sequence
+from datetime import datetime, timezone
+
+from pytest_eai.diagnosis.evidence import read_evidence
+from pytest_eai.dispatch.messages import Finished, Start
+from pytest_eai.kinds.base import Kind
+from pytest_eai.records.attempt import AttemptResult, Outcome
+from pytest_eai.records.reply import Exchange, Failure, Reply, RequestFailed
+from pytest_eai.records.task import Grade, JudgeQuestion
+from pytest_eai.records.values import JsonObject
+from pytest_eai.store.transcript import pack_transcript
+from pytest_eai.wire.client import Client
+
+
+class _RecordingChat:
+    def __init__(self, client: Client, repeat: int) -> None:
+        self._client = client
+        self._repeat = repeat
+        self.exchanges: list[Exchange] = []
+        self.failure: Failure | None = None
+
+    async def ask(self, messages: Sequence[JsonObject], tools: Sequence[JsonObject] = ()) -> Reply:
+        # Once a request has failed the attempt is over, even if the kind asks again.
+        if self.failure is None:
+            exchange = await self._client.exchange(list(messages), list(tools), repeat=self._repeat)
+            self.exchanges.append(exchange)
+            self.failure = exchange.failure
+        if self.failure is not None:
+            raise RequestFailed(self.failure)
+        assert exchange.reply is not None
+        return exchange.reply
+
+
+async def run_attempt(start: Start, kind: Kind, client: Client) -> Finished:
+    client.settings = start.settings
+    chat = _RecordingChat(client, start.key.repeat)
+    began = time.monotonic()
+    grading: Grade | JudgeQuestion | None = None
+    try:
+        grading = _checked(await kind.attempt(start.task, chat), kind)
+    except Exception as error:
+        chat.failure = chat.failure or harness_failure(error, f"the kind {kind.name!r}")
+    failure = chat.failure
+    sources = [failure, *(exchange.reply for exchange in chat.exchanges)]
+    result = AttemptResult(
+        key=start.key,
+        outcome=_outcome(grading, failure),
+        evidence=read_evidence(start.task, chat.exchanges),
+        cause=failure.cause if failure else None,
+        problem=_problem(failure, kind),
+        ended=datetime.now(timezone.utc),
+        seconds=time.monotonic() - began,
+        retries=sum(exchange.retries for exchange in chat.exchanges),
+        simulated=any(source.simulated for source in sources if source),
+    )
+    return Finished(
+        result,
+        pack_transcript(start.task, chat.exchanges),
+        grading=None if failure else grading,
+        fatal=failure if failure and failure.effect == "fatal" else None,
+        learned=None if client.settings == start.settings else client.settings,
+    )
+
+
+def harness_failure(error: Exception, where: str) -> Failure:
+    return Failure("ungraded", "harness", f"{type(error).__name__} in {where}", str(error)[:300])
+
+
+def _checked(grading: object, kind: Kind) -> Grade | JudgeQuestion:
+    if isinstance(grading, Grade) or (isinstance(grading, JudgeQuestion) and kind.judged):
+        return grading
+    raise TypeError("attempt() must return a Grade, or a JudgeQuestion if `judged` is set")
+
+
+def _outcome(grading: Grade | JudgeQuestion | None, failure: Failure | None) -> Outcome:
+    if failure:
+        # The attempt that meets a refused key says nothing of accuracy.
+        return "skipped" if failure.effect == "fatal" else failure.effect
+    if isinstance(grading, Grade):
+        return "correct" if grading.correct else "wrong"
+    return "ungraded"
+
+
+def _problem(failure: Failure | None, kind: Kind) -> str:
+    if failure is None:
+        return ""
+    # A server's words, or an exception's, may quote the task.
+    return failure.message if kind.confidential else str(failure)

@@ -1,0 +1,64 @@
+"""An event loop of our own, on a thread, since pytest keeps the main one."""
+
+import asyncio
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class BackgroundLoop:
+    def __init__(self) -> None:
+        started: Future[asyncio.AbstractEventLoop] = Future()
+        self._closing = asyncio.Event()
+
+        async def live() -> None:
+            started.set_result(asyncio.get_running_loop())
+            await self._closing.wait()
+
+        self._thread = threading.Thread(target=asyncio.run, args=[live()], name="eai", daemon=True)
+        self._thread.start()
+        self.loop = started.result()
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self.loop)
+
+    def close(self) -> None:
+        """Cancel whatever still runs. A kind that blocks the loop cannot hold up the exit."""
+        self.loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join(timeout=5)
+
+
+class TaskSet:
+    """Tasks that end together. The first error among them is kept for whoever waits."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+        self._error: BaseException | None = None
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if not task.cancelled():
+            self._error = self._error or task.exception()
+
+    def raise_error(self) -> None:
+        if self._error:
+            raise self._error
+
+    async def join(self) -> None:
+        while self._running and not self._error:
+            await asyncio.wait(self._running, return_when=asyncio.FIRST_EXCEPTION)
+        self.raise_error()
+
+    async def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)

@@ -1,0 +1,169 @@
+"""The controller's side of dispatch, as the main thread sees it."""
+
+import asyncio
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+
+from pytest_eai.dispatch.background import BackgroundLoop, TaskSet
+from pytest_eai.dispatch.budget import Budget
+from pytest_eai.dispatch.lane import Lane
+from pytest_eai.dispatch.ledger import Ledger
+from pytest_eai.dispatch.messages import Setup
+from pytest_eai.dispatch.progress import Progress
+from pytest_eai.dispatch.runner import Runner
+from pytest_eai.dispatch.workers import Workers
+from pytest_eai.judge.client import Judge
+from pytest_eai.planning.plan import Plan
+from pytest_eai.records.attempt import AttemptResult, Outcome
+from pytest_eai.records.run import Measurement, Run
+from pytest_eai.store.run_log import RunLog
+
+# Results are handed on in batches, since every wake-up of pytest's thread costs CPU.
+TICK_SECONDS = 0.25
+
+
+class Dispatcher:
+    """Runs the plan on the background loop. Its public methods are for other threads.
+
+    `wake` is called, on that loop, when there are new results or progress, or the run is over.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        log: RunLog,
+        background: BackgroundLoop,
+        *,
+        judge: Judge | None,
+        budget: float | None,
+        wake: Callable[[], None],
+    ) -> None:
+        self._plan = plan
+        self._background = background
+        self._wake = wake
+        self._kinds = {kind.name: kind for kind in plan.kinds.values()}
+        self._workers = Workers(
+            Setup(
+                {target.endpoint.name: target.endpoint for target in plan.targets},
+                {name: kind.shared_state() for name, kind in self._kinds.items()},
+            )
+        )
+        self._budget = Budget(plan, budget)
+        self._ledger = Ledger(log, judge, self._budget, self._announce)
+        self._lanes = {
+            target.endpoint.name: Lane(plan, target, self._workers, self._ledger, self._budget)
+            for target in plan.targets
+        }
+        self._tasks = TaskSet()
+        self._local_runner: Runner | None = None
+        self._results: SimpleQueue[tuple[AttemptResult, str | None]] = SimpleQueue()
+        self._counts: Counter[Outcome] = Counter()
+        self._total = sum(len(target.attempts) for target in plan.targets)
+        self.progress = self._snapshot()
+        self._over: Future[None] = Future()
+
+    def add_worker(self, name: str, send: Callable[[bytes], None]) -> None:
+        self._call(self._workers.add, name, lambda message: send(pickle.dumps(message)))
+
+    def add_local_worker(self) -> None:
+        """Without xdist, attempts run on the controller's own loop, by the same messages."""
+        runner = Runner(self._kinds, lambda message: self._workers.receive("local", message))
+        self._local_runner = runner
+        self.add_worker("local", lambda data: runner.receive(pickle.loads(data)))
+
+    def receive(self, worker: str, data: bytes) -> None:
+        self._call(self._workers.receive, worker, pickle.loads(data))
+
+    def remove_worker(self, name: str) -> None:
+        self._call(self._workers.remove, name)
+
+    def start(self) -> None:
+        self._over = self._background.submit(self._run())
+        self._over.add_done_callback(lambda _: self._wake())
+
+    def is_over(self) -> bool:
+        """Raises whatever broke the dispatcher itself."""
+        return self._over.done() and self._over.result() is None
+
+    def take_results(self) -> Iterator[tuple[AttemptResult, str | None]]:
+        """The attempts that became final since the last call, each with the worker that ran it."""
+        with suppress(Empty):
+            while True:
+                yield self._results.get_nowait()
+
+    def stop(self, reason: str) -> Run:
+        """End whatever is under way, for `reason`. Afterwards every attempt has a result.
+        Returns the run as it went, without those results."""
+        self._background.submit(self._stop(reason)).result()
+        run = self._plan.run
+        return replace(
+            run,
+            reference=run.reference and self._measurement(run.reference),
+            endpoints=tuple(map(self._measurement, run.endpoints)),
+        )
+
+    @property
+    def results(self) -> Iterable[AttemptResult]:
+        """All of them, once stopped."""
+        return self._ledger.concluded.values()
+
+    @property
+    def store_problem(self) -> str | None:
+        return self._ledger.store_problem
+
+    def _measurement(self, planned: Measurement) -> Measurement:
+        lane = self._lanes.get(planned.name)
+        return lane.measurement(planned) if lane else planned
+
+    def _call(self, function: Callable[..., None], *arguments: object) -> None:
+        with suppress(RuntimeError):  # a channel may close after the loop has
+            self._background.loop.call_soon_threadsafe(function, *arguments)
+
+    async def _run(self) -> None:
+        ticker = asyncio.create_task(self._tick())
+        try:
+            for lane in self._lanes.values():
+                self._tasks.start(lane.run())
+            await self._tasks.join()
+            await self._ledger.judging.join()
+            for lane in self._lanes.values():
+                lane.conclude_the_rest()
+        finally:
+            ticker.cancel()
+
+    async def _stop(self, reason: str) -> None:
+        for lane in self._lanes.values():
+            lane.interrupt(reason)
+        await self._tasks.cancel()
+        for lane in self._lanes.values():
+            await lane.cancel()
+        await self._ledger.judging.cancel()
+        for lane in self._lanes.values():
+            lane.conclude_the_rest()
+        if self._local_runner:
+            await self._local_runner.close()
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            self.progress = self._snapshot()
+            self._wake()
+
+    def _announce(self, result: AttemptResult, worker: str | None) -> None:
+        self._lanes[result.key.endpoint].observe(result)
+        self._counts[result.outcome] += 1
+        self._results.put((result, worker))
+
+    def _snapshot(self) -> Progress:
+        return Progress(
+            self._total,
+            self._counts.copy(),
+            len(self._ledger.awaiting_judge),
+            self._budget.spent,
+            tuple(lane.progress() for lane in self._lanes.values()),
+        )

@@ -1,0 +1,72 @@
+"""How far a run has come, and how long the rest should take."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from pytest_eai.planning.plan import Expected, TaskKey
+from pytest_eai.records.attempt import AttemptKey, AttemptResult, Outcome
+
+
+@dataclass(frozen=True)
+class LaneProgress:
+    name: str
+    activity: str
+    stopped: str | None
+    slowed_to: int | None
+    seconds_left: float | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    total: int
+    counts: Counter[Outcome]
+    awaiting_judge: int
+    dollars: float
+    lanes: tuple[LaneProgress, ...]
+
+
+class Pace:
+    """Long attempts go first, so counting attempts would overstate the time left. This weighs
+    each by its expected effort, at the speed seen so far in its eval."""
+
+    def __init__(self, expected: Mapping[TaskKey, Expected]) -> None:
+        self._expected = expected
+        self._effort_left: defaultdict[str, float] = defaultdict(float)
+        self._effort_done: defaultdict[str, float] = defaultdict(float)
+        self._seconds_done: defaultdict[str, float] = defaultdict(float)
+        self._running: dict[AttemptKey, float] = {}
+
+    def expect(self, keys: Iterable[AttemptKey]) -> None:
+        for key in keys:
+            self._effort_left[key.eval] += self._effort(key)
+
+    def started(self, key: AttemptKey) -> None:
+        self._effort_left[key.eval] -= self._effort(key)
+        self._running[key] = time.monotonic()
+
+    def ended(self, result: AttemptResult) -> None:
+        key = result.key
+        self._effort_done[key.eval] += self._effort(key)
+        self._seconds_done[key.eval] += time.monotonic() - self._running.pop(key)
+
+    def seconds_left(self, slots: int) -> float | None:
+        if not self._effort_done:
+            return None
+        now = time.monotonic()
+        waiting = sum(effort * self._speed(name) for name, effort in self._effort_left.items())
+        running = [
+            max(0.0, self._effort(key) * self._speed(key.eval) - (now - began))
+            for key, began in self._running.items()
+        ]
+        return max([(waiting + sum(running)) / slots, *running])
+
+    def _effort(self, key: AttemptKey) -> float:
+        return max(0.001, self._expected[key.eval, key.task].seconds)
+
+    def _speed(self, name: str) -> float:
+        """Real seconds for each expected one."""
+        if name in self._effort_done:
+            return self._seconds_done[name] / self._effort_done[name]
+        return sum(self._seconds_done.values()) / sum(self._effort_done.values())

@@ -1,0 +1,49 @@
+"""What each task is expected to take: for the order of attempts, the budget and the forecast."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from pytest_eai.kinds.base import Kind
+from pytest_eai.kinds.loading import LoadedEval
+from pytest_eai.planning.plan import Expected, TaskKey
+from pytest_eai.records.attempt import AttemptResult
+from pytest_eai.records.run import Measurement
+from pytest_eai.records.task import Task
+from pytest_eai.scoring.spend import tokens_of
+
+# Guesses for one request to a large model, used where nothing was measured.
+WRITTEN_PER_SECOND = 40
+READ_PER_SECOND = 4_000
+JUDGE_TOKENS = (1_200, 300)
+
+
+def expectations(
+    evals: Sequence[LoadedEval], earlier: Measurement | None
+) -> dict[TaskKey, Expected]:
+    answered: defaultdict[TaskKey, list[AttemptResult]] = defaultdict(list)
+    for result in earlier.results if earlier else ():
+        if result.outcome in ("correct", "wrong"):
+            answered[result.key.eval, result.key.task].append(result)
+    return {
+        (loaded.spec.name, task.id): _expected(
+            loaded.kind, task, answered[loaded.spec.name, task.id]
+        )
+        for loaded in evals
+        for task in loaded.tasks
+    }
+
+
+def _expected(kind: Kind, task: Task, results: Sequence[AttemptResult]) -> Expected:
+    read, written = _means([tokens_of(r) for r in results] or [kind.expected_tokens(task)])
+    timed = [result.seconds for result in results if result.seconds]
+    seconds = fmean(timed) if timed else written / WRITTEN_PER_SECOND + read / READ_PER_SECOND
+    judged = [
+        (r.judge_input_tokens, r.judge_output_tokens) for r in results if r.judge_input_tokens
+    ]
+    judge_read, judge_written = _means(judged or [JUDGE_TOKENS if kind.judged else (0, 0)])
+    return Expected(read, written, seconds, judge_read, judge_written, is_counted=bool(results))
+
+
+def _means(pairs: Sequence[tuple[int, int]]) -> tuple[float, float]:
+    return fmean(first for first, _ in pairs), fmean(second for _, second in pairs)

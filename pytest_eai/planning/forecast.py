@@ -1,0 +1,53 @@
+"""--eai-plan: what a plan should take, and what it could show."""
+
+from collections.abc import Sequence
+
+from pytest_eai.planning.plan import Expected, Plan, Target
+from pytest_eai.records.endpoint import Price
+from pytest_eai.records.forecast import Forecast, ForecastRow
+from pytest_eai.scoring.power import forecast_detectable_loss
+
+
+def make_forecast(plan: Plan) -> Forecast:
+    run = plan.run
+    rows = [_endpoint_row(plan, target) for target in plan.targets]
+    everything = [plan.expected[key.eval, key.task] for key in plan.attempts()]
+    if judged := [expected for expected in everything if expected.judge_input_tokens]:
+        tokens = [(e.judge_input_tokens, e.judge_output_tokens) for e in judged]
+        rows.append(_row("judge", tokens, run.judge_price))
+    detectable_loss = None
+    if run.reference and run.endpoints and not run.narrowed:
+        saved = run.reference if run.reference.saved_in else None
+        repeats = run.endpoints[0].repeats
+        detectable_loss = forecast_detectable_loss(run.suite, repeats, run.method, saved)
+    return Forecast(
+        run=run,
+        rows=tuple(rows),
+        counted_by=plan.expected_from,
+        estimated_attempts=sum(not expected.is_counted for expected in everything),
+        detectable_loss=detectable_loss,
+    )
+
+
+def _endpoint_row(plan: Plan, target: Target) -> ForecastRow:
+    attempts: list[Expected] = [plan.expected[key.eval, key.task] for key in target.attempts]
+    seconds = [attempt.seconds for attempt in attempts]
+    return _row(
+        target.endpoint.name,
+        [(attempt.input_tokens, attempt.output_tokens) for attempt in attempts],
+        target.endpoint.price,
+        target.concurrency,
+        max([sum(seconds) / target.concurrency, *seconds]),
+    )
+
+
+def _row(
+    name: str,
+    tokens: Sequence[tuple[float, float]],
+    price: Price | None,
+    concurrency: int | None = None,
+    seconds: float | None = None,
+) -> ForecastRow:
+    read, written = round(sum(t[0] for t in tokens)), round(sum(t[1] for t in tokens))
+    dollars = price.of(read, written) if price else None
+    return ForecastRow(name, len(tokens), read, written, dollars, concurrency, seconds)

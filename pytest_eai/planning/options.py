@@ -1,0 +1,100 @@
+"""What the command line asks for."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_eai.config.targets import Selection
+from pytest_eai.records.errors import UsageError
+from pytest_eai.records.run import GateRules, Method
+
+
+@dataclass(frozen=True)
+class Options:
+    selection: Selection
+    directory: Path
+    build: str | None = None
+    evals: tuple[str, ...] = ()
+    repeats: int | None = None
+    concurrency: int | None = None
+    workers: int = 0
+    save_reference: Path | None = None
+    json: Path | None = None
+    html: Path | None = None
+    markdown: Path | None = None
+    resume: bool = False
+    budget: float | None = None
+    plan: bool = False
+    preflight: bool = False
+    quick: bool = False
+    drift: bool = False
+    max_drift: float | None = None
+    margin_percent: float | None = None
+    allow_above: bool = False
+
+    def __post_init__(self) -> None:
+        self._check_ranges()
+        self._check_combinations()
+
+    @property
+    def method(self) -> Method:
+        return "quick" if self.quick else "drift" if self.drift else "index"
+
+    @property
+    def rules(self) -> GateRules:
+        margin = None if self.margin_percent is None else self.margin_percent / 100
+        return GateRules(margin, self.allow_above, self.max_drift)
+
+    def _check_ranges(self) -> None:
+        if not self.selection.model.strip():
+            raise UsageError("--eai-model is empty. Name a model of endpoints.yaml, or 'demo'.")
+        for option, value, ceiling in (
+            ("--eai-repeats", self.repeats, math.inf),
+            ("--eai-concurrency", self.concurrency, math.inf),
+            ("--eai-budget", self.budget, math.inf),
+            ("--eai-margin", self.margin_percent, 100),
+            ("--eai-max-drift", self.max_drift, 1),
+        ):
+            if value is not None and not 0 < value < ceiling:
+                upper = "" if ceiling == math.inf else f" and under {ceiling}"
+                raise UsageError(f"{option} must be over 0{upper}, not {value:g}.")
+
+    def _check_combinations(self) -> None:
+        given = {
+            "--eai-plan": self.plan,
+            "--eai-preflight": self.preflight,
+            "--eai-quick": self.quick,
+            "--eai-drift": self.drift,
+            "--eai-save-reference": self.save_reference,
+            "--eai-reference": self.selection.reference_file,
+            "--eai-endpoint": self.selection.endpoints,
+            "--eai-eval": self.evals,
+            "--eai-repeats": self.repeats,
+            "--eai-json": self.json,
+            "--eai-html": self.html,
+            "--eai-markdown": self.markdown,
+        }
+        for option, (others, why) in _EXCLUSIONS.items():
+            for other in others:
+                if given[option] and given[other]:
+                    raise UsageError(f"{option} {why}, so it cannot go with {other}.")
+
+
+_EXCLUSIONS = {
+    "--eai-preflight": (
+        (
+            *("--eai-plan", "--eai-quick", "--eai-drift", "--eai-save-reference"),
+            *("--eai-json", "--eai-html", "--eai-markdown"),
+        ),
+        "only runs its checks, and reports them in the terminal and JUnit",
+    ),
+    "--eai-drift": (
+        ("--eai-plan", "--eai-quick", "--eai-eval", "--eai-repeats"),
+        "only runs a short probe",
+    ),
+    "--eai-quick": (("--eai-repeats",), "chooses its own repeats"),
+    "--eai-save-reference": (
+        ("--eai-reference", "--eai-endpoint", "--eai-eval", "--eai-quick"),
+        "measures the live reference alone, on the whole suite",
+    ),
+}

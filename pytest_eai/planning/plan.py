@@ -1,0 +1,79 @@
+"""What a run will send, and where."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, replace
+
+from pytest_eai.kinds.base import Kind
+from pytest_eai.records.attempt import AttemptKey
+from pytest_eai.records.endpoint import Endpoint, Profile
+from pytest_eai.records.run import Run
+from pytest_eai.records.task import Task
+from pytest_eai.records.values import digest
+
+TaskKey = tuple[str, str]  # an eval's name and a task's id
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What one attempt at a task should take."""
+
+    input_tokens: float
+    output_tokens: float
+    seconds: float
+    judge_input_tokens: float
+    judge_output_tokens: float
+    is_counted: bool  # by an earlier measurement; else it is the kind's guess
+
+
+@dataclass(frozen=True)
+class Target:
+    endpoint: Endpoint
+    identity: str  # a digest of what makes it this endpoint, whatever its key
+    concurrency: int
+    attempts: tuple[AttemptKey, ...]  # in the order to send
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: Run  # with no results yet, but for a saved reference's
+    profile: Profile
+    targets: tuple[Target, ...]  # a live reference first
+    kinds: dict[str, Kind]  # by eval
+    tasks: dict[TaskKey, Task]
+    expected: dict[TaskKey, Expected]
+    expected_from: str | None  # the earlier measurement that counted them
+    judge: Endpoint | None
+
+    def attempts(self) -> Iterator[AttemptKey]:
+        for target in self.targets:
+            yield from target.attempts
+
+    def narrowed_to(self, selected: Collection[AttemptKey]) -> "Plan":
+        if len(selected) == sum(len(target.attempts) for target in self.targets):
+            return self
+        targets = (
+            replace(target, attempts=tuple(key for key in target.attempts if key in selected))
+            for target in self.targets
+        )
+        return replace(
+            self,
+            run=replace(self.run, narrowed=True),
+            targets=tuple(target for target in targets if target.attempts),
+        )
+
+    @property
+    def key(self) -> str:
+        """Equal for two plans whose attempts may be mixed, and so what --eai-resume looks for.
+        Gate rules, concurrency, keys and prices may change in between."""
+        run, reference = self.run, self.run.reference
+        return digest(
+            {
+                "run": [run.model, run.suite.fingerprint, run.method, run.build],
+                "profile": asdict(replace(self.profile, reference_setup=None)),
+                "saved": reference.date.isoformat() if reference and reference.saved_in else None,
+                "targets": {
+                    target.endpoint.name: [target.identity, sorted(target.attempts)]
+                    for target in self.targets
+                },
+            }
+        )

@@ -1,0 +1,175 @@
+"""Options, files and data sets to a plan. Every mistake in them shows here, before any request."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from datetime import datetime, timezone
+from pathlib import Path
+
+from pytest_eai.config.targets import Targets
+from pytest_eai.judge.prompt import judge_identity
+from pytest_eai.kinds.base import Kind
+from pytest_eai.kinds.loading import LoadedEval, load_evals
+from pytest_eai.planning.expectations import expectations
+from pytest_eai.planning.options import Options
+from pytest_eai.planning.plan import Expected, Plan, Target, TaskKey
+from pytest_eai.planning.targets import concurrency_at, identity_of
+from pytest_eai.probes.drift import PROBE_SUITE
+from pytest_eai.records.attempt import AttemptKey
+from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.errors import UsageError
+from pytest_eai.records.run import REFERENCE, EvalInfo, Measurement, Run, SuiteInfo
+from pytest_eai.records.secrets import scrub
+from pytest_eai.records.suite import SuiteSpec
+from pytest_eai.store.references import read_reference
+from pytest_eai.store.store import Store
+
+MOST_ATTEMPTS = 1_000_000
+
+
+def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> Plan:
+    evals = () if options.drift else load_evals(chosen_evals(targets.suite, options.evals), kinds)
+    judge = targets.judge() if any(loaded.kind.judged for loaded in evals) else None
+    suite = PROBE_SUITE if options.drift else _suite_info(targets, evals, judge)
+    saved = None
+    if isinstance(targets.reference, Path):
+        saved = read_reference(targets.reference, targets.model, None if options.drift else suite)
+    live = [e for e in (targets.reference, *targets.endpoints) if isinstance(e, Endpoint)]
+
+    earlier = saved or _earlier_measurement(options.directory, targets.model, suite)
+    expected = expectations(evals, earlier)
+    if options.quick:
+        order = _quick_order(suite, saved)
+        repeats = {loaded.spec.name: 0 for loaded in evals}
+        for name, _, repeat in order:
+            repeats[name] = max(repeats[name], repeat)
+    else:
+        repeats = {loaded.spec.name: options.repeats or loaded.spec.repeats for loaded in evals}
+        _check_size(sum(len(e.tasks) * repeats[e.spec.name] for e in evals) * len(live))
+        order = _longest_first(expected, repeats)
+
+    now = datetime.now(timezone.utc)
+    blank = [_blank_measurement(endpoint, options, repeats, now) for endpoint in live]
+    run = Run(
+        model=targets.model,
+        suite=suite,
+        reference=blank.pop(0) if isinstance(targets.reference, Endpoint) else saved,
+        endpoints=tuple(blank),
+        method=options.method,
+        rules=options.rules,
+        build=options.build,
+        narrowed=len(evals) < len(suite.evals),
+        expects_reasoning=targets.profile.expects_reasoning,
+        judge_price=judge.price if judge else None,
+    )
+    return Plan(
+        run=run,
+        profile=targets.profile,
+        targets=tuple(
+            Target(
+                endpoint,
+                identity_of(endpoint, targets.model),
+                concurrency_at(endpoint, options),
+                tuple(AttemptKey(endpoint.name, *attempt) for attempt in order),
+            )
+            for endpoint in live
+        ),
+        kinds={loaded.spec.name: loaded.kind for loaded in evals},
+        tasks={(loaded.spec.name, task.id): task for loaded in evals for task in loaded.tasks},
+        expected=expected,
+        expected_from=_describe(earlier) if earlier else None,
+        judge=judge,
+    )
+
+
+def chosen_evals(suite: SuiteSpec, names: Sequence[str]) -> SuiteSpec:
+    """Evals that are left out are not loaded: the user may have no access to their data."""
+    known = [spec.name for spec in suite.evals]
+    for name in names:
+        if name not in known:
+            raise UsageError(
+                f"--eai-eval: the suite {suite.name} has no eval {name!r}. "
+                f"It has {', '.join(known)}."
+            )
+    evals = tuple(spec for spec in suite.evals if not names or spec.name in names)
+    return SuiteSpec(suite.name, suite.version, evals, suite.role)
+
+
+def _suite_info(targets: Targets, evals: Sequence[LoadedEval], judge: Endpoint | None) -> SuiteInfo:
+    infos = {loaded.spec.name: loaded.info for loaded in evals}
+    suite, profile = targets.suite, targets.profile
+    return SuiteInfo(
+        name=suite.name,
+        version=suite.version,
+        evals=tuple(
+            infos.get(spec.name) or EvalInfo(spec.name, spec.kind, spec.repeats, (), spec.weight)
+            for spec in suite.evals
+        ),
+        role=suite.role,
+        judge=judge_identity(judge) if judge else None,
+        sampling={
+            "temperature": profile.temperature,
+            "top_p": profile.top_p,
+            "reasoning_effort": profile.reasoning_effort,
+            "max_output_tokens": profile.max_output_tokens,
+        },
+    )
+
+
+def _earlier_measurement(directory: Path, model: str, suite: SuiteInfo) -> Measurement | None:
+    if not Store.exists(directory):
+        return None
+    with closing(Store(directory, create=False)) as store:
+        return store.latest_measurement(model, suite)
+
+
+def _describe(earlier: Measurement) -> str:
+    if earlier.saved_in:
+        return f"the saved reference {earlier.saved_in}"
+    return f"the run of {earlier.date:%Y-%m-%d} at {earlier.name}"
+
+
+def _check_size(attempts: int) -> None:
+    if attempts > MOST_ATTEMPTS:
+        raise UsageError(
+            f"This plan has {attempts:,} attempts, and the limit is {MOST_ATTEMPTS:,}. "
+            "Lower the repeats, or measure fewer endpoints at once."
+        )
+
+
+def _longest_first(
+    expected: Mapping[TaskKey, Expected], repeats: Mapping[str, int]
+) -> list[tuple[str, str, int]]:
+    """No long attempt is left to run alone at the end. A task's repeats stay together, for the
+    provider's prompt cache."""
+    tasks = sorted(expected, key=lambda task: -expected[task].seconds)
+    return [(name, task, n) for name, task in tasks for n in range(1, repeats[name] + 1)]
+
+
+def _quick_order(suite: SuiteInfo, saved: Measurement | None) -> list[tuple[str, str, int]]:
+    from pytest_eai.scoring.quick import quick_attempts
+
+    if saved is None:
+        raise UsageError(
+            "--eai-quick needs a saved reference of at least three repeats. "
+            "Make one with --eai-save-reference=FILE, and name it with --eai-reference=FILE."
+        )
+    return quick_attempts(suite, saved)
+
+
+def _blank_measurement(
+    endpoint: Endpoint, options: Options, repeats: dict[str, int], now: datetime
+) -> Measurement:
+    # `eai replay` finds any other endpoint's URL in endpoints.yaml.
+    is_in_no_file = options.selection.base_url and endpoint.name != REFERENCE
+    return Measurement(
+        name=endpoint.name,
+        date=now,
+        repeats=repeats,
+        gated=endpoint.gate,
+        served_model=endpoint.model,
+        setup=endpoint.setup,
+        hosted=endpoint.hosted,
+        note=endpoint.note,
+        price=endpoint.price,
+        base_url=scrub(endpoint.base_url, endpoint.secrets) if is_in_no_file else None,
+    )

@@ -1,0 +1,76 @@
+"""Prepares what the options ask for, before any worker starts, and registers its hooks."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from pytest_eai.planning.options import Options
+from pytest_eai.planning.plan import Plan
+from pytest_eai.planning.planner import make_plan
+from pytest_eai.planning.targets import find_targets
+from pytest_eai.records.errors import UsageError
+from pytest_eai.session.cases import CaseStatus
+from pytest_eai.session.dry_runs import CollectingOnly, Forecasting
+from pytest_eai.session.ending import treat_sigterm_as_ctrl_c
+from pytest_eai.session.finish import Finish
+from pytest_eai.session.items import Collection, item_name
+from pytest_eai.session.kinds import registered_kinds
+from pytest_eai.session.local import LocalLoop
+from pytest_eai.session.measuring import Measuring
+from pytest_eai.session.options import read_options, without_workers
+from pytest_eai.session.outputs import check_writable
+from pytest_eai.session.reporter import Reporter
+from pytest_eai.session.usage import as_usage_errors
+from pytest_eai.session.xdist_adapter import Distribution
+
+
+def start_controller(config: pytest.Config) -> None:
+    cleanup = ExitStack()
+    config.add_cleanup(cleanup.close)
+    treat_sigterm_as_ctrl_c(cleanup)
+    with as_usage_errors():
+        options = read_options(config)
+        if options.plan or options.preflight or options.drift:
+            without_workers(config)
+        plugins = _plugins_for(config, options, cleanup)
+    for plugin in (*plugins, CaseStatus()):
+        config.pluginmanager.register(plugin, f"eai-{type(plugin).__name__}")
+
+
+def _plugins_for(config: pytest.Config, options: Options, cleanup: ExitStack) -> list[object]:
+    kinds = registered_kinds(config.pluginmanager)
+    targets = find_targets(options.selection, cleanup)
+    if options.preflight:
+        from pytest_eai.session.preflight import Preflight
+
+        hooks = (
+            CollectingOnly() if config.option.collectonly else Preflight(options, targets, kinds)
+        )
+        return [Collection(()), hooks]
+
+    plan = make_plan(options, targets, kinds)
+    collection = Collection([item_name(key) for key in plan.attempts()])
+    if config.option.collectonly:
+        return [collection, CollectingOnly()]
+    if options.plan:
+        return [collection, Forecasting(plan)]
+
+    _check_budget(options, plan)
+    check_writable(options)
+    measuring = Measuring(config, options, plan, cleanup)
+    reporter = Reporter(config)
+    return [
+        collection,
+        LocalLoop(measuring, collection),
+        Distribution(measuring, collection.names),
+        reporter,
+        Finish(options, measuring, reporter),
+    ]
+
+
+def _check_budget(options: Options, plan: Plan) -> None:
+    if options.budget and not any(target.endpoint.price for target in plan.targets):
+        raise UsageError(
+            "--eai-budget needs a price. Give the endpoint `price: {input: …, output: …}`, "
+            "in dollars per million tokens, in endpoints.yaml."
+        )

@@ -1,0 +1,97 @@
+"""Reads our options from pytest's, and refuses those of its own that would skip the measuring."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_eai.planning.options import Options
+
+# By the attribute that pytest keeps each in.
+_SKIP_THE_MEASURING = {
+    "lf": "--lf",
+    "stepwise": "--sw",
+    "stepwise_skip": "--sw-skip",
+    "stepwise_reset": "--sw-reset",
+    "setuponly": "--setup-only",
+    "setupplan": "--setup-plan",
+    "showfixtures": "--fixtures",
+    "show_fixtures_per_test": "--fixtures-per-test",
+    "markers": "--markers",
+    "cacheshow": "--cache-show",
+    "looponfail": "--looponfail",
+}
+
+
+def is_worker(config: pytest.Config) -> bool:
+    return hasattr(config, "workerinput")
+
+
+def settle_pytest_options(config: pytest.Config) -> None:
+    if is_worker(config):
+        return
+    option = config.option
+    for attribute, name in _SKIP_THE_MEASURING.items():
+        if getattr(option, attribute, None):
+            raise pytest.UsageError(
+                f"{name} cannot go with --eai-model: a gate needs every attempt measured. "
+                "To go on with an unfinished run, use --eai-resume."
+            )
+    if getattr(option, "dist", None) == "each":
+        raise pytest.UsageError(
+            "--dist each cannot go with --eai-model: it would count each attempt once per worker."
+        )
+
+
+def without_workers(config: pytest.Config) -> None:
+    """For runs with no attempts to spread, where starting workers would only cost time."""
+    if hasattr(config.option, "dist"):
+        config.option.dist = "no"
+
+
+def read_options(config: pytest.Config) -> "Options":
+    from xdist.workermanage import parse_tx_spec_config
+
+    from pytest_eai.config.targets import Selection
+    from pytest_eai.planning.options import Options
+
+    option = config.option
+    here = config.invocation_params.dir
+
+    def path(value: str | None) -> Path | None:
+        return None if value is None else here / Path(value).expanduser()
+
+    return Options(
+        selection=Selection(
+            model=option.eai_model,
+            config_file=path(option.eai_config),
+            search_dirs=(here, config.rootpath),
+            endpoints=tuple(dict.fromkeys(option.eai_endpoint or ())),
+            base_url=option.eai_base_url,
+            served_model=option.eai_served_model,
+            suite=option.eai_suite,
+            reference_file=path(option.eai_reference),
+            reference_only=option.eai_save_reference is not None,
+            offline=option.eai_plan or option.collectonly,
+        ),
+        directory=here / Path(option.eai_dir).expanduser(),
+        build=option.eai_build or None,
+        evals=tuple(option.eai_eval or ()),
+        repeats=option.eai_repeats,
+        concurrency=option.eai_concurrency,
+        workers=len(parse_tx_spec_config(config)) if getattr(option, "tx", None) else 0,
+        save_reference=path(option.eai_save_reference),
+        json=path(option.eai_json),
+        html=path(option.eai_html),
+        markdown=path(option.eai_markdown),
+        resume=option.eai_resume,
+        budget=option.eai_budget,
+        plan=option.eai_plan,
+        preflight=option.eai_preflight,
+        quick=option.eai_quick,
+        drift=option.eai_drift,
+        max_drift=option.eai_max_drift,
+        margin_percent=option.eai_margin,
+        allow_above=option.eai_allow_above,
+    )

@@ -1,0 +1,61 @@
+"""The files that a run leaves for the user. One that cannot be written costs no other."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pytest_eai.planning.options import Options
+from pytest_eai.records.errors import EaiError, UsageError
+from pytest_eai.records.run import Run
+from pytest_eai.records.summary import Summary
+from pytest_eai.report.files import write_report
+from pytest_eai.store.references import write_reference
+
+
+def check_writable(options: Options) -> None:
+    """Better to say so now than after ten hours."""
+    for path in filter(
+        None, (options.save_reference, options.json, options.html, options.markdown)
+    ):
+        if os.path.isdir(path):
+            raise UsageError(f"{path} is a folder. Name a file to write.")
+        existing = next(place for place in (path, *path.parents) if os.path.exists(place))
+        if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
+            raise UsageError(f"Cannot write {path}, because of {existing}. Name another place.")
+
+
+class Outputs:
+    """Renderers are imported as they are needed: some take longer to load than to run."""
+
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+
+    @contextmanager
+    def noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except EaiError as error:
+            self.problems.append(str(error))
+
+    def write_reference(self, path: Path, run: Run) -> None:
+        with self.noting_problems():
+            write_reference(path, run)
+
+    def write_reports(self, options: Options, summary: Summary) -> None:
+        if options.json:
+            from pytest_eai.report.json_report import json_report
+
+            self._write(options.json, json_report(summary))
+        if options.markdown:
+            from pytest_eai.report.markdown_report import markdown_report
+
+            self._write(options.markdown, markdown_report(summary))
+        if options.html:
+            from pytest_eai.report.html_report import html_report
+
+            self._write(options.html, html_report([summary]))
+
+    def _write(self, path: Path, text: str) -> None:
+        with self.noting_problems():
+            write_report(path, text)

@@ -1,0 +1,92 @@
+"""Progress with the time left: one live line on a terminal, plain periodic lines in a log."""
+
+import textwrap
+import time
+
+import pytest
+
+from pytest_eai.dispatch.progress import Progress
+from pytest_eai.report.text import printable
+from pytest_eai.session.terminal import WIDTH, terminal_of
+
+# A log gets a line early, then ever fewer: about 140 in ten hours.
+FIRST_LOG_SECONDS = 5.0
+MOST_LOG_SECONDS = 300.0
+
+
+class ProgressDisplay:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._began = time.monotonic()
+        self._next_log_line = FIRST_LOG_SECONDS
+        self._told_stopped: set[str] = set()
+        self._live_width = 0
+
+    def open(self, heading: str) -> None:
+        self._began = time.monotonic()
+        if terminal := terminal_of(self._config):
+            terminal.showfspath = False
+        self._write(heading)
+
+    def show(self, progress: Progress) -> None:
+        for lane in progress.lanes:
+            if lane.stopped and lane.name not in self._told_stopped:
+                self._told_stopped.add(lane.name)
+                self._write(f"{lane.name}: {lane.stopped}")
+        terminal = terminal_of(self._config)
+        elapsed = time.monotonic() - self._began
+        if terminal and terminal.isatty() and not terminal.showlongtestinfo:
+            room = min(WIDTH, self._config.get_terminal_writer().fullwidth) - 1
+            line = printable(progress_line(progress, elapsed))[:room]
+            terminal.write(f"\r{line:{self._live_width}}", flush=True)
+            self._live_width = len(line)
+        elif elapsed >= self._next_log_line:
+            self._next_log_line = elapsed + min(
+                max(FIRST_LOG_SECONDS, elapsed / 2), MOST_LOG_SECONDS
+            )
+            self._write(progress_line(progress, elapsed))
+
+    def close(self) -> None:
+        if self._live_width and (terminal := terminal_of(self._config)):
+            terminal.write(f"\r{'':{self._live_width}}\r", flush=True)
+            self._live_width = 0
+
+    def _write(self, text: str) -> None:
+        self.close()
+        if terminal := terminal_of(self._config):
+            for line in textwrap.wrap(printable(text), WIDTH, subsequent_indent="  "):
+                terminal.write_line(line)
+            terminal.flush()
+
+
+def progress_line(progress: Progress, elapsed: float) -> str:
+    parts = []
+    if progress.total:
+        done = sum(progress.counts.values()) + progress.awaiting_judge
+        parts.append(f"{done:,}/{progress.total:,} attempts")
+    active = [lane for lane in progress.lanes if lane.activity != "done" and not lane.stopped]
+    measuring = [lane for lane in active if lane.activity == "measuring"]
+    estimates = [lane.seconds_left for lane in measuring if lane.seconds_left is not None]
+    if estimates:
+        parts.append(f"about {duration(max(estimates))} left")
+    elif active:
+        parts.append(active[0].activity)
+    parts += [
+        f"{progress.counts[outcome]:,} {outcome}"
+        for outcome in ("correct", "wrong", "errored", "ungraded")
+        if progress.counts[outcome]
+    ]
+    if progress.awaiting_judge:
+        parts.append(f"{progress.awaiting_judge:,} at the judge")
+    if progress.dollars:
+        parts.append(f"${progress.dollars:,.2f}")
+    parts += [f"{lane.name} slowed to {lane.slowed_to}" for lane in measuring if lane.slowed_to]
+    return f"[{duration(elapsed)}] " + ", ".join(parts)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"

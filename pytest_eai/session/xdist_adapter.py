@@ -1,0 +1,185 @@
+"""Gives each attempt's item to a worker once its result is known.
+
+Every undocumented xdist call of ours is in this module.
+"""
+
+import pickle
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import pytest
+
+from pytest_eai.session.items import Conclusion, node_id
+from pytest_eai.session.measuring import Measuring
+
+Node = Any  # xdist's WorkerController
+
+
+class Distribution:
+    """The controller's xdist hooks."""
+
+    def __init__(self, measuring: Measuring, item_names: Sequence[str]) -> None:
+        self._measuring = measuring
+        self._item_names = item_names
+        self._channels: dict[Node, Any] = {}
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Node) -> None:
+        channel = self._channels[node] = node.gateway.newchannel()
+        node.workerinput["eai"] = {
+            "channel": channel,
+            "version": version("pytest-eai"),
+            "kinds": self._measuring.kind_names,
+            "items": self._item_names,
+        }
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config) -> "Scheduler":
+        return Scheduler(config, self._measuring, self._channels)
+
+
+class Scheduler:
+    """A worker holds each item until it gets the next one or a shutdown. So nothing here waits
+    for a report: the dispatcher steers by results, and the reports follow."""
+
+    def __init__(
+        self, config: pytest.Config, measuring: Measuring, channels: dict[Node, Any]
+    ) -> None:
+        self._measuring = measuring
+        self._channels = channels
+        self._expected_nodes = len(channels)
+        self._session: Any = config.pluginmanager.getplugin("dsession")
+        self._session.worker_eai_news = self._hand_out
+        # Other modes promise that certain tests share a worker. One worker for all keeps that.
+        self._spread_own_tests = config.option.dist in ("load", "worksteal")
+        self._own_tests_node: Node = None
+        self._ids: Sequence[str] | None = None
+        self._indexes: dict[str, int] = {}
+        self._queued: dict[Node, dict[int, Conclusion | None]] = {}
+        self._collected: dict[str, Node] = {}
+        self._enlisted: set[Node] = set()
+        self._own_tests: deque[int] = deque()
+        self._unassigned: list[tuple[Conclusion, str | None]] = []
+        self._started = False
+        self._all_concluded = False
+
+    @property
+    def nodes(self) -> list[Node]:
+        return list(self._queued)
+
+    @property
+    def collection_is_completed(self) -> bool:
+        return self._started or len(self._collected) >= self._expected_nodes
+
+    @property
+    def tests_finished(self) -> bool:
+        return self._all_concluded and not self._unassigned and not self._own_tests
+
+    @property
+    def has_pending(self) -> bool:
+        return self._started
+
+    def add_node(self, node: Node) -> None:
+        self._queued[node] = {}
+
+    def add_node_collection(
+        self, node: Node, collection: Sequence[str], group_names: object = None
+    ) -> None:
+        if self._ids is None:
+            self._ids = collection
+            self._indexes = {nodeid: index for index, nodeid in enumerate(collection)}
+        elif collection != self._ids:
+            raise pytest.UsageError(
+                "The workers collected different tests. Give each the same files and plugins."
+            )
+        self._collected[node.gateway.id] = node
+
+    def schedule(self) -> None:
+        """Called when all workers have collected, and again for each replacement."""
+        assert self._ids is not None
+        if not self._started:
+            self._started = True
+            ours = self._measuring.begin(self._ids, self._wake)
+            self._own_tests.extend(i for i, nodeid in enumerate(self._ids) if nodeid not in ours)
+        for name, node in self._collected.items():
+            if node not in self._enlisted:
+                self._enlist(name, node)
+        self._measuring.start()
+        self._hand_out()
+
+    def mark_test_complete(self, node: Node, item_index: int, duration: float = 0) -> None:
+        del self._queued[node][item_index]
+        self._hand_out_own_tests()
+
+    def mark_test_pending(self, item: str) -> None:
+        self._own_tests.appendleft(self._indexes[item])
+        self._hand_out_own_tests()
+
+    def remove_node(self, node: Node) -> str | None:
+        """Returns the user's test that a crash interrupted. An attempt's item goes elsewhere."""
+        queued = self._queued.pop(node)
+        self._collected.pop(node.gateway.id, None)
+        if node in self._enlisted:
+            self._measuring.dispatcher.remove_worker(node.gateway.id)
+        if node is self._own_tests_node:
+            self._own_tests_node = None
+        own_tests = [index for index, conclusion in queued.items() if conclusion is None]
+        self._unassigned += [(conclusion, None) for conclusion in queued.values() if conclusion]
+        was_running = len(queued) > 1 or node._shutdown_sent
+        crashed = None
+        if own_tests and own_tests[0] == next(iter(queued)) and was_running:
+            assert self._ids is not None
+            crashed = self._ids[own_tests.pop(0)]
+        self._own_tests.extendleft(reversed(own_tests))
+        return crashed
+
+    def _enlist(self, name: str, node: Node) -> None:
+        dispatcher = self._measuring.dispatcher
+        self._enlisted.add(node)
+        self._channels[node].setcallback(partial(dispatcher.receive, name))
+        dispatcher.add_worker(name, partial(self._send, node))
+
+    def _send(self, node: Node, data: bytes) -> None:
+        with suppress(OSError):  # xdist is about to tell us that this worker is gone
+            self._channels[node].send(data)
+
+    def _wake(self) -> None:
+        # xdist asks `tests_finished` only after an event on its own queue.
+        self._session.queue.put(("eai_news", {}))
+
+    def _ready_nodes(self) -> list[Node]:
+        return [node for node in self._collected.values() if not node.shutting_down]
+
+    def _hand_out(self) -> None:
+        self._all_concluded, conclusions = self._measuring.take_news()
+        self._unassigned += conclusions
+        self._hand_out_own_tests()
+        if not (ready := self._ready_nodes()):
+            return
+        batches: defaultdict[Node, list[Conclusion]] = defaultdict(list)
+        for count, (conclusion, worker) in enumerate(self._unassigned):
+            node = self._collected.get(worker or "")
+            batches[node if node in ready else ready[count % len(ready)]].append(conclusion)
+        self._unassigned = []
+        for node, batch in batches.items():
+            self._send(node, pickle.dumps(batch))
+            self._queue(node, {self._indexes[node_id(c.name)]: c for c in batch})
+
+    def _hand_out_own_tests(self) -> None:
+        if not self._own_tests or not (ready := self._ready_nodes()):
+            return
+        if not self._spread_own_tests:
+            self._own_tests_node = self._own_tests_node or ready[0]
+            ready = [node for node in ready if node is self._own_tests_node]
+        for node in ready:
+            while self._own_tests and len(self._queued[node]) < 2:
+                self._queue(node, {self._own_tests.popleft(): None})
+
+    def _queue(self, node: Node, items: dict[int, Conclusion | None]) -> None:
+        self._queued[node].update(items)
+        with suppress(OSError):
+            node.send_runtest_some(list(items))
