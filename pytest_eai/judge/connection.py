@@ -17,6 +17,7 @@ DEFAULT_TIMEOUT = 600.0
 _CONNECT_TIMEOUT = 30.0
 _LONGEST_BACKOFF = 60.0
 _TRANSPORT_HEADERS = {"host", "accept", "accept-encoding", "content-length", "content-type"}
+_RAW_RESPONSE_HEADER = "x-stainless-raw-response"  # the SDK reads it back from its own request
 _UNFINISHED = {"length", "max_tokens", "model_length", "content_filter", "error", "abort"}
 
 
@@ -61,7 +62,7 @@ class Connection:
 
     async def _set_headers(self, request: Any) -> None:
         """The SDK adds headers from OPENAI_* variables. A judge gets only those named for it."""
-        for name in set(request.headers) - _TRANSPORT_HEADERS:
+        for name in set(request.headers) - _TRANSPORT_HEADERS - {_RAW_RESPONSE_HEADER}:
             del request.headers[name]
         request.headers["user-agent"] = "pytest-eai"
         if self._endpoint.api_key:

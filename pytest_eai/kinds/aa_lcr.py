@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_eai.kinds.datasets.hub import HubFile
-from pytest_eai.kinds.datasets.subset import check_entry, choose, refusal
+from pytest_eai.kinds.datasets.subset import check_entry, choose
 from pytest_eai.kinds.judged import JudgedKind
+from pytest_eai.kinds.task_file import entry_error
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Task
@@ -47,6 +48,7 @@ _Row = dict[str, str]
 
 class AaLcr(JudgedKind):
     name = "aa-lcr"
+    output_tokens = 3_000
     rules = """\
 Only the response's final answer counts, and it must be a single one. A response that offers \
 several, or none, is incorrect. The final answer is correct if it says what the key says.
@@ -89,7 +91,7 @@ def _prompt(documents: Sequence[str], question: str) -> str:
 def _files(spec: EvalSpec) -> tuple[Path, Path]:
     version = str(spec.options.get("version", DEFAULT_VERSION))
     if version not in _VERSIONS:
-        raise refusal(spec, f"`options.version` must be {' or '.join(_VERSIONS)}.")
+        raise entry_error(spec, f"`options.version` must be {' or '.join(_VERSIONS)}.")
     if folder := spec.datasets.get(AaLcr.name):
         return folder / QUESTIONS, folder / DOCUMENTS
     revision, questions_sha256 = _VERSIONS[version]

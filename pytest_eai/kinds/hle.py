@@ -29,6 +29,7 @@ Confidence: how sure you are of it, from 0% to 100%"""
 class Hle(JudgedKind):
     name = "hle"
     confidential = True
+    output_tokens = 19_000
     rules = """\
 Find the final answer that the response commits to, and compare only that with the key. Its \
 explanation and its stated confidence do not count.

@@ -5,12 +5,13 @@ from typing import ClassVar
 
 from pytest_eai.kinds.base import Chat, Kind, Rehearsal
 from pytest_eai.records.task import Grade, JudgeQuestion, Task
-from pytest_eai.records.values import JsonObject
+from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject
 
 
 class JudgedKind(Kind):
     judged = True
     rules: ClassVar[str]  # when a response matches the key
+    output_tokens: ClassVar[int]  # a guess, for a reasoning model at its highest effort
 
     def task(
         self, id: str, category: str, messages: list[JsonObject], question: str, key: str
@@ -24,6 +25,9 @@ class JudgedKind(Kind):
         if not reply.content.strip():
             return Grade(False, "The reply holds no answer.")
         return JudgeQuestion(response=reply.content, **task.expected)
+
+    def expected_tokens(self, task: Task) -> tuple[int, int]:
+        return task.prompt_chars // CHARS_PER_TOKEN, self.output_tokens
 
     def rehearse(self, task: Task, messages: Sequence[JsonObject], *, correct: bool) -> Rehearsal:
         return Rehearsal(f"Answer: {task.expected['key']}" if correct else "Answer: ???")

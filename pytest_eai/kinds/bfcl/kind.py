@@ -7,12 +7,15 @@ from pytest_eai.kinds.base import Chat, Kind, Rehearsal
 from pytest_eai.kinds.bfcl.attempts import attempt_multi_turn, attempt_single_turn
 from pytest_eai.kinds.bfcl.rehearsal import rehearse_multi_turn, rehearse_single_turn
 from pytest_eai.kinds.bfcl.sandbox import CPU_SECONDS, Runaway, Sandbox
-from pytest_eai.kinds.bfcl.tasks import is_multi_turn, read_tasks
+from pytest_eai.kinds.bfcl.tasks import is_multi_turn, read_tasks, turns_of
 from pytest_eai.kinds.bfcl.wheel import Wheel, fetch_wheel
 from pytest_eai.kinds.datasets.subset import check_entry
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Grade, Task
-from pytest_eai.records.values import JsonObject
+from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject
+
+_REQUESTS_PER_TURN = 2.25
+_OUTPUT_TOKENS_PER_REQUEST = 400
 
 
 class Bfcl(Kind):
@@ -45,7 +48,12 @@ class Bfcl(Kind):
         return rehearse(task, messages, correct=correct)
 
     def longest_prompt_tokens(self, spec: EvalSpec) -> int:
-        return 64_000
+        return 32_000  # the longest ground-truth conversation is about 21,000; models stray
+
+    def expected_tokens(self, task: Task) -> tuple[int, int]:
+        requests = len(turns_of(task)) * _REQUESTS_PER_TURN if is_multi_turn(task.category) else 1
+        prompt_tokens = task.prompt_chars // CHARS_PER_TOKEN
+        return round(requests * prompt_tokens), round(requests * _OUTPUT_TOKENS_PER_REQUEST)
 
     def shared_state(self) -> object:
         return self._sources

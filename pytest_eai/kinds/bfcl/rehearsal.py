@@ -12,6 +12,7 @@ from pytest_eai.records.values import JsonObject
 
 _DECLINE = Rehearsal("I cannot do that with these tools.")
 _OMITTED = ""  # among a parameter's accepted values
+_LONG_RESULT_CHARS = 2_000  # only the long-context simulators answer a ground truth at such length
 
 
 def rehearse_single_turn(
@@ -63,6 +64,8 @@ def rehearse_multi_turn(
     turns = turns_of(task)[: len(asked)]
     if asked != [message["content"] for turn in turns for message in turn["messages"]]:
         return None
+    if _has_long_result(messages) and not task.expected["scenario"]["long_context"]:
+        return None
     if messages[-1].get("role") != "user":
         return Rehearsal("That is done.")
     if not correct or not turns[-1]["truth"]:
@@ -78,3 +81,8 @@ def rehearse_multi_turn(
             for name, positional, keywords in map(parse_call, turns[-1]["truth"])
         )
     )
+
+
+def _has_long_result(messages: Sequence[JsonObject]) -> bool:
+    results = (message.get("content") for message in messages if message.get("role") == "tool")
+    return any(len(str(result)) > _LONG_RESULT_CHARS for result in results)

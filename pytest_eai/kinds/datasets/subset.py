@@ -1,36 +1,32 @@
 """Chooses an eval's tasks: by id, by quota or in proportion, and the same ones on every machine."""
 
-import difflib
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
-from pytest_eai.records.errors import UsageError
+from pytest_eai.config.places import suggestion
+from pytest_eai.kinds.task_file import entry_error, refuse_unknown_options
 from pytest_eai.records.suite import EvalSpec
 
 _SALT = "pytest-eai/1:"
 
 
-def refusal(spec: EvalSpec, problem: str) -> UsageError:
-    return UsageError(f"{spec.place or spec.name}: {problem}")
-
-
 def check_entry(spec: EvalSpec, *own_options: str) -> None:
     """Refuse what is wrong with a suite's entry whatever the data, so before any download."""
     if spec.file is not None:
-        raise refusal(
+        raise entry_error(
             spec,
             f"the kind {spec.kind} takes no `file`. Name a local copy of its data in "
             f"endpoints.yaml: `datasets: {{{spec.kind}: PATH}}`.",
         )
-    _require_known(spec, "option", spec.options, ("count", "quotas", *own_options))
+    refuse_unknown_options(spec, ("count", "quotas", *own_options))
     if sum([spec.ids is not None, "count" in spec.options, "quotas" in spec.options]) > 1:
-        raise refusal(spec, "give only one of `ids`, `options.count` and `options.quotas`.")
+        raise entry_error(spec, "give only one of `ids`, `options.count` and `options.quotas`.")
     if not _is_count(spec.options.get("count", 1)):
-        raise refusal(spec, "`options.count` must be a whole number of tasks.")
+        raise entry_error(spec, "`options.count` must be a whole number of tasks.")
     quotas = spec.options.get("quotas", {})
     if not isinstance(quotas, dict) or not all(map(_is_count, quotas.values())):
-        raise refusal(spec, "`options.quotas` must map categories to whole numbers of tasks.")
+        raise entry_error(spec, "`options.quotas` must map categories to whole numbers of tasks.")
 
 
 def choose(
@@ -49,14 +45,18 @@ def choose(
     if quotas is None:
         count = spec.options.get("count", count)
         if count > len(categories):
-            raise refusal(spec, f"{count} tasks are wanted, and the data has {len(categories)}.")
+            raise entry_error(
+                spec, f"{count} tasks are wanted, and the data has {len(categories)}."
+            )
         quotas = apportion(count, shares or sizes)
     _require_known(spec, "category", quotas, sizes)
     ranked = sorted(categories, key=_rank)
     chosen: set[str] = set()
     for name, quota in quotas.items():
         if quota > sizes[name]:
-            raise refusal(spec, f"{quota} {name} tasks are wanted, and the data has {sizes[name]}.")
+            raise entry_error(
+                spec, f"{quota} {name} tasks are wanted, and the data has {sizes[name]}."
+            )
         chosen.update([task for task in ranked if categories[task] == name][:quota])
     return [task for task in categories if task in chosen]
 
@@ -82,6 +82,5 @@ def _is_count(value: object) -> bool:
 def _require_known(spec: EvalSpec, what: str, given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
-            nearest = known if len(known) <= 20 else difflib.get_close_matches(str(name), known)
-            hint = f" Some that exist: {', '.join(sorted(nearest))}." if nearest else ""
-            raise refusal(spec, f"the kind {spec.kind} has no {what} {name!r}.{hint}")
+            advice = suggestion(str(name), known)
+            raise entry_error(spec, f"the kind {spec.kind} has no {what} {name!r}. {advice}")
