@@ -69,7 +69,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     deployments = _deployments(arguments)
-    suite = read_suite(arguments.suite, read_datasets(arguments.config))
+    # An unset variable in a data set's path matters only if this suite reads it.
+    wanted = {spec.kind for spec in read_suite(arguments.suite).evals}
+    suite = read_suite(arguments.suite, read_datasets(arguments.config, wanted))
     _check_eval_names(deployments, [spec.name for spec in suite.evals])
     evals = load_evals(suite, installed_kinds(arguments.plugins))
     stop = threading.Event()

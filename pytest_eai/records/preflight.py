@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+# "excused": it failed at the reference too. "unmeasured": no usable reply came.
+Status = Literal["passed", "failed", "excused", "skipped", "unmeasured"]
+
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    # "excused": it failed at the reference too. "unmeasured": no usable reply came.
-    status: Literal["passed", "failed", "excused", "skipped", "unmeasured"]
+    status: Status
     detail: str
     curl: str | None = None  # reproduces a failure
     seconds: float = 0.0

@@ -1,6 +1,5 @@
 """One request to one simulated reply, with no HTTP."""
 
-import itertools
 import json
 import math
 from collections import Counter
@@ -10,7 +9,7 @@ from pytest_eai.judge.prompt import read_question, verdict_text
 from pytest_eai.kinds.base import Rehearsal
 from pytest_eai.probes.rehearsal import rehearse_probe
 from pytest_eai.records.task import JudgeQuestion
-from pytest_eai.records.values import JsonObject
+from pytest_eai.records.values import JsonObject, digest
 from pytest_eai.simulator import faults
 from pytest_eai.simulator.completion import Call, Completion, Culprit
 from pytest_eai.simulator.deployment import Deployment
@@ -35,14 +34,13 @@ class SimulatedModel:
         self._syllabus = syllabus
         self._name = name
         self._sittings: Counter[str] = Counter()  # stands in for a repeat that is not given
-        self._serials = itertools.count()
 
     def answer(self, request: ChatRequest, repeat: str | None = None) -> Completion:
         """Raises Refusal. With `repeat`, a task's reply depends on nothing that came before."""
         if match := self._syllabus.match(request):
             reply = self._sit(request, match, repeat or self._count_repeat(request, match))
         else:
-            reply = self._improvise(request)
+            reply = replace(self._improvise(request), seconds=self.deployment.latency)
         read = min(request.prompt_tokens, self.deployment.truncate_at or request.prompt_tokens)
         return replace(reply, prompt_tokens=read + self.deployment.template_tokens)
 
@@ -62,7 +60,7 @@ class SimulatedModel:
         rehearsal = match.rehearse(request, correct=right) or Rehearsal("I have lost the thread.")
         reply = replace(
             self._write(request, rehearsal, draws, demand),
-            seconds=self._latency(size),
+            seconds=deployment.latency * math.exp(deployment.latency_spread * size),
             begins=f"{match.subject}/{repeat}" if match.opened_by(request) else None,
             right=right,
             culprit=culprit,
@@ -84,11 +82,14 @@ class SimulatedModel:
 
     def _improvise(self, request: ChatRequest) -> Completion:
         check_request(request, self.deployment, solvable=False)
-        seed = f"{self.deployment.seed}/{self._name}/{next(self._serials)}"
-        draws = Draws(seed)
         if question := read_question(request.messages):
-            reply = _verdict(request, question)
-        elif rehearsal := rehearse_probe(self._as_read(request), request.tools):
+            return _verdict(request, question)
+        # Counted by request, so that the order in which different ones arrive changes nothing.
+        subject = digest(request.body)
+        self._sittings[subject] += 1
+        seed = f"{self.deployment.seed}/{self._name}/{subject}/{self._sittings[subject]}"
+        draws = Draws(seed)
+        if rehearsal := rehearse_probe(self._as_read(request), request.tools):
             demand = math.exp(_LENGTH_SIGMA * _REPEAT_PART * draws.normal("length")) / 2
             reply = self._deliver(request, self._write(request, rehearsal, draws, demand), draws)
         elif request.body.get("logprobs") or request.body.get("temperature") == 0:
@@ -100,7 +101,7 @@ class SimulatedModel:
         else:
             reply = self._write(request, small_talk(request), draws, _SMALL_TALK_SCALE)
             reply = faults.cut_at(reply, self._limit(request))
-        return replace(reply, seconds=self._latency(0))
+        return reply
 
     def _write(
         self, request: ChatRequest, rehearsal: Rehearsal, draws: Draws, demand: float
@@ -142,9 +143,6 @@ class SimulatedModel:
 
     def _limit(self, request: ChatRequest) -> int | None:
         return min(filter(None, (request.output_limit, self.deployment.output_cap)), default=None)
-
-    def _latency(self, size: float) -> float:
-        return self.deployment.latency * math.exp(self.deployment.latency_spread * size)
 
 
 def task_skill(subject: str, deployment: Deployment) -> float:

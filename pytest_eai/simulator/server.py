@@ -108,9 +108,9 @@ def _stats_handler(station: Station) -> Handler:
 
 
 @web.middleware
-async def _answer_refusals(http: web.Request, handler: Handler) -> web.StreamResponse:
+async def _answer_refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        return await handler(http)
+        return await handler(request)
     except Refusal as refusal:
         return web.json_response(error_body(refusal.status, str(refusal)), status=refusal.status)
     except ConnectionError:
