@@ -1,7 +1,7 @@
 """What an endpoint answered to the token-probability probe."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote_plus, unquote_to_bytes
 
@@ -33,6 +33,11 @@ def _token(quoted: str) -> bytes:
     return unquote_to_bytes(quoted.replace("+", " "))
 
 
+@lru_cache(maxsize=256)
+def _parsed(lines: tuple[str, ...]) -> tuple[Step, ...]:
+    return tuple(map(Step.parse, lines))
+
+
 @dataclass(frozen=True)
 class ProbeReply:
     prompt: str  # its id in the probe
@@ -44,9 +49,9 @@ class ProbeReply:
     def __post_init__(self) -> None:
         _ = self.parsed_steps  # a damaged file is refused when it is read, not after the run
 
-    @cached_property
+    @property
     def parsed_steps(self) -> tuple[Step, ...]:
-        return tuple(map(Step.parse, self.steps))
+        return _parsed(self.steps)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_eai.diagnosis.drift import compare_drift
@@ -108,8 +108,6 @@ ENTRIES = st.builds(
 )
 
 
-@seed(1)
-@settings(max_examples=50, deadline=None, database=None)
 @given(st.dictionaries(st.integers(0, 7), ENTRIES | SCALARS, max_size=2))
 def test_any_entries_give_a_distance_or_a_reason(damage):
     entries = tuple(damage.get(place, each) for place, each in enumerate(steps()))

@@ -2,7 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
@@ -22,8 +22,6 @@ def test_a_sample_survives_json():
     assert ADAPTER.validate_json(ADAPTER.dump_json(original)) == original
 
 
-@seed(1)
-@settings(max_examples=50, database=None)
 @given(st.binary(), st.lists(st.tuples(st.binary(), st.sampled_from([1.0, 0.25, 0.0001]))))
 def test_any_token_survives_as_one_ascii_line(chosen, likeliest):
     step = Step(chosen, tuple(likeliest))
