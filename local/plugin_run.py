@@ -11,7 +11,7 @@ from local.ollama import MODEL
 from pytest_eai.records.values import JsonObject
 
 # Warm enough for repeats to differ; cool enough for five of them to give a usable interval.
-PROFILE = {"temperature": 0.3, "max_output_tokens": 48}
+PROFILE = {"temperature": 0.3, "max_output_tokens": 48, "reasoning_effort": None}
 
 
 def endpoint(base_url: str, model: str, **settings: object) -> JsonObject:

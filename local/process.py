@@ -76,7 +76,7 @@ def _becomes_ready(server: "subprocess.Popen[bytes]", url: str) -> bool:
 
 def run_command(main: Callable[[], int]) -> NoReturn:
     """Exit with `main`'s status. However it ends, its `with` blocks stop their servers."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
         sys.exit(main())

@@ -1,0 +1,54 @@
+"""The whole plugin against SmolLM2 on a real Ollama. The first run downloads the model."""
+
+import json
+import os
+from xml.etree import ElementTree
+
+import pytest
+
+from local import deployments
+from local.ollama import find_ollama
+from local.plugin_run import run_plugin, write_config
+from local.process import MissingProgram
+from local.suite import write_suite
+
+pytestmark = pytest.mark.real_server
+
+
+@pytest.fixture(scope="module")
+def degraded():
+    try:
+        find_ollama()
+    except MissingProgram as missing:
+        required = os.environ.get("EAI_REQUIRE_REAL_SERVER") == "1"
+        (pytest.fail if required else pytest.skip)(str(missing))
+    with deployments.degraded() as entry:
+        yield entry | {"gate": True}
+
+
+def test_a_run_measures_a_real_model_and_names_each_fault(degraded, tmp_path):
+    with deployments.reference() as reference:
+        suite = write_suite(tmp_path, repeats=2, tasks=3)
+        write_config(tmp_path, reference, {"degraded": degraded}, suite)
+        status, output = run_plugin(tmp_path, "--eai-json=report.json", quiet=True)
+
+    assert status in (1, 10), output  # two repeats may be too few to show it below
+    report = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))
+    (endpoint,) = report["endpoints"]
+    assert not report["simulated"]
+    for result in (report["reference"], endpoint):
+        assert [each["errored"] for each in result["evals"].values()] == [0, 0, 0], output
+    assert all(each["score"]["value"] > 0 for each in report["reference"]["evals"].values()), output
+    assert endpoint["ratio"]["value"] < 0.8, output
+    codes = {note["code"] for note in endpoint["notes"]}
+    assert codes >= {"context-truncated", "hidden-sampling", "numeric-drift"}, output
+
+
+def test_preflight_catches_silent_truncation(degraded, tmp_path):
+    write_config(tmp_path, None, {"degraded": degraded}, write_suite(tmp_path, repeats=2))
+    status, output = run_plugin(tmp_path, "--eai-preflight", "--junitxml=junit.xml", quiet=True)
+
+    assert status == 1, output
+    assert "silent truncation: 256 prompt tokens" in " ".join(output.split()), output
+    (failure,) = ElementTree.parse(tmp_path / "junit.xml").iter("failure")
+    assert "silent truncation" in failure.text
