@@ -20,7 +20,7 @@ DEMO_DEPLOYMENTS = {
     "sound": Deployment(seed=_SEED),
     "capped": Deployment(seed=_SEED, output_cap=512, truncate_at=2048),
     "bad-parser": Deployment(seed=_SEED, tool_markup=0.45, changed_types=0.7),
-    "quantised": Deployment(seed=_SEED, loss=0.2, drift=0.1, hidden_sampling=0.6),
+    "quantised": Deployment(seed=_SEED, loss=0.2, drift=0.25, hidden_sampling=0.6),
 }
 _GATED = (REFERENCE, "sound")
 _SETUP = {"framework": "eai simulate", "weights": "none: a skill per task"}
