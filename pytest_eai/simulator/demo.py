@@ -14,7 +14,7 @@ from pytest_eai.simulator.deployment import Deployment
 
 DEMO_PROFILE = Profile(name="demo", expects_reasoning=True)
 
-_SEED = 1
+_SEED = 10
 DEMO_DEPLOYMENTS = {
     REFERENCE: Deployment(seed=_SEED),
     "sound": Deployment(seed=_SEED),

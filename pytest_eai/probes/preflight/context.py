@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from pytest_eai.probes.preflight import prompts
@@ -108,15 +108,12 @@ class LengthChecks:
         text = prompts.recall(code, self._ladder.filler_for(tokens))
         question = Question(prompts.said(text))
         first = await self._subject.ask(question)
-        counting = Trial(question, partial(_inspect_count, *self._ladder.expected(len(text))))
+        likely, least = self._ladder.expected(len(text))
+        counting = Trial(question, partial(_inspect_count, likely, least))
         counted = first.reply.usage.prompt_tokens if first.reply else None
         miss = counting.miss_in(first)
         if miss and miss.weight == Weight.PROOF:
-            tried = Tried(counting, first, miss, misses=1)
-            if not first.failure:
-                self._clipped = tried
-            if first.failure or first.reply is None or code not in first.reply.content:
-                self._recall, self._recall_tokens = tried, tokens
+            self._stop_at(Tried(counting, first, miss), code, likely or tokens)
             return False
         if counted:
             self._ladder.rungs.append(_Rung(len(text), counted))
@@ -126,6 +123,16 @@ class LengthChecks:
             self._recall_tokens = counted or len(text) // CHARS_PER_TOKEN
         # A weak model forgets early, and the counts must still be followed to the end.
         return bool(counted) or not self._recall.miss
+
+    def _stop_at(self, tried: Tried, code: str, tokens: int) -> None:
+        """The prompt was refused or clipped."""
+        reply = tried.exchange.reply
+        if reply and not tried.exchange.failure:
+            self._clipped = tried
+            if code in reply.content:
+                return
+            tried = replace(tried, miss=Miss(Weight.PROOF, "the first line is lost to truncation"))
+        self._recall, self._recall_tokens = tried, tokens
 
 
 def _lengths(longest: int) -> list[int]:

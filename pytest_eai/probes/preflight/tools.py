@@ -29,7 +29,7 @@ async def check_calls(
         # With no reference, the same endpoint's other mode can still show what the model does.
         other = await attempt(subject, _call_trial(prompt, not streamed))
         if not other.misses:
-            what = f"{miss.what}, but all come {'unstreamed' if streamed else 'streamed'}"
+            what = f"{miss.what}, but it is right {'unstreamed' if streamed else 'streamed'}"
             return Finding("failed", f"{what}. {_PARSER}", tried.exchange.request)
     return await weigh(tried, reference, "the right name, values and types")
 
@@ -61,7 +61,7 @@ def _inspect_calls(prompt: ToolPrompt, reply: Reply) -> Miss | None:
     if reply.markup:
         return _leak(reply)
     if reply.cut:
-        return Miss(Weight.SLIP, "the reply ended at an output limit", "See the output limit")
+        return Miss(Weight.HABIT, "it wrote on to the output limit of this check", _PARSER)
     if not reply.tool_calls:
         return Miss(Weight.SLIP, f"no call, but {_quoted(reply.content)}", _PARSER)
     made = []

@@ -95,7 +95,7 @@ async def weigh(tried: Tried, reference: Subject | None, passing: str) -> Findin
     if shared is not None:
         what += "; the reference gets it right"
     elif miss.weight == Weight.SLIP:
-        what += "; with no live reference, it may be the model's own weakness"
+        what += "; this may be the model's own weakness"
     return Finding("failed", ". ".join(filter(None, (what, miss.remedy))), tried.exchange.request)
 
 
