@@ -10,6 +10,7 @@ from pytest_eai.records.values import JsonObject
 from pytest_eai.wire.address import completions_url, headers_of, secrets_of
 from pytest_eai.wire.hiding import hidden_request, restored_request
 
+_LONGEST_ARGUMENT = 100_000  # Linux starts no program with one of 128 KiB, but printf is a builtin
 _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -27,7 +28,10 @@ def curl_command(endpoint: Endpoint, request: JsonObject, *, body_file: str | No
     whole = restored_request(request, endpoint)
     hidden = hidden_request(whole, endpoint, tuple(variables))
     in_body = {} if hidden == whole else variables
-    return " ".join([*words, "--data-binary", _with_variables(json.dumps(whole), in_body)])
+    body = _with_variables(json.dumps(whole), in_body)
+    if len(body) > _LONGEST_ARGUMENT:
+        return " ".join(["printf %s", body, "|", *words, "--data-binary @-"])
+    return " ".join([*words, "--data-binary", body])
 
 
 def _variables(endpoint: Endpoint) -> dict[str, str]:

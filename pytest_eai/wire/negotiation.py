@@ -59,7 +59,7 @@ async def check_alive(endpoint: Endpoint, settings: Settings) -> Failure | None:
     """Why nothing more should be sent to this endpoint, or None if it still answers."""
     patience = min(endpoint.stall_timeout or limits.ALIVE_SECONDS, limits.ALIVE_SECONDS)
     probed = replace(endpoint, stall_timeout=patience, retries=1)
-    async with aclosing(Sender(probed, SleepingPacer(), longest_wait=1.0)) as sender:
+    async with aclosing(Sender(probed, SleepingPacer(), limits.ALIVE_SECONDS)) as sender:
         outcome = await ask_briefly(sender, settings)
     failure = sender.failure(outcome)
     if failure is None or failure.cause == "rate-limit" or was_answered(outcome):

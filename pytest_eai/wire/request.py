@@ -38,7 +38,7 @@ class ToolNames:
     """One mapping, both ways, between a task's tool names and those that every server takes."""
 
     def __init__(self, tools: Sequence[JsonObject]) -> None:
-        names = [tool["function"]["name"] for tool in tools]
+        names: list[str] = [tool["function"]["name"] for tool in tools]
         self._sent = {name: name for name in names if name == _plain(name)}
         taken = set(self._sent)
         for name in names:

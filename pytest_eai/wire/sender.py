@@ -26,10 +26,11 @@ class Pacer(Protocol):
     async def ready(self) -> None:
         """Awaited before every request."""
 
-    async def rate_limited(self, wait: float) -> bool:
+    async def rate_limited(self, wait: float, asked: bool) -> bool:
         """Returns when the request may go again, and never sooner than `wait` seconds.
 
-        True if the endpoint is making progress, so that no retry is spent.
+        `asked`: the server named the wait. True if the endpoint is making progress, so that no
+        retry is spent.
         """
 
 
@@ -42,7 +43,7 @@ class SleepingPacer:
     async def ready(self) -> None:
         pass
 
-    async def rate_limited(self, wait: float) -> bool:
+    async def rate_limited(self, wait: float, asked: bool) -> bool:
         await asyncio.sleep(wait)
         self._grace -= wait
         return self._grace > 0
@@ -86,8 +87,8 @@ class Sender:
                 return outcome
             if trouble.cause == "rate-limit":
                 # The pacer hears of each one, the last too, since it slows the other slots.
-                wait = backoff(tries) if trouble.wait is None else trouble.wait
-                spent += not await self._pacer.rate_limited(max(wait, _SHORTEST_WAIT))
+                wait = backoff(tries) if trouble.wait is None else max(trouble.wait, _SHORTEST_WAIT)
+                spent += not await self._pacer.rate_limited(wait, trouble.wait is not None)
             else:
                 spent += 1
                 if spent <= self._allowance(trouble):

@@ -35,7 +35,7 @@ def well_formed(text: str) -> str:
 
 def split_reasoning(content: str, *, came_apart: bool) -> tuple[str, str]:
     """The reasoning at the head of `content`, and the answer after it."""
-    blocks = []
+    blocks: list[str] = []
     position = 0
     while opening := _OPENING.match(content, position):
         closing = f"</{opening[1]}>"

@@ -10,7 +10,7 @@ from pytest_eai.wire import limits
 from pytest_eai.wire.sizes import SizeLimit
 from pytest_eai.wire.text import well_formed
 
-_EFFECTS: dict[Cause, Literal["wrong", "fatal", "ungraded"]] = {
+_EFFECTS: dict[Cause, Literal["wrong", "errored", "fatal", "ungraded"]] = {
     "context-limit": "wrong",
     "filtered": "wrong",
     "tools-refused": "wrong",
