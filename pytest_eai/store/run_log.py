@@ -64,7 +64,7 @@ class RunLog:
         with self._database.writing():
             sql = "SELECT negotiated FROM measurements WHERE id = ?"
             earlier = rows.loads_if_any(Settings, self._database.value(sql, self._row(endpoint)))
-            if earlier and _alike(earlier, settings):
+            if earlier and _comparable(earlier) == _comparable(settings):
                 return True
             if earlier:
                 self._database.insert("measurements", run=self.id, endpoint=endpoint)
@@ -144,5 +144,12 @@ class RunLog:
         self._database.execute(sql, value, self._own_row(endpoint))
 
 
-def _alike(one: Settings, other: Settings) -> bool:
-    return one.shown() == other.shown() and one.simulated == other.simulated
+def _comparable(settings: Settings) -> tuple[object, ...]:
+    """What can change an outcome. A dialect's spelling cannot, nor can a refusal's words."""
+    return (
+        settings.shown(),
+        settings.reasoning_switch,
+        settings.context_window,
+        settings.tools_refused,
+        settings.simulated,
+    )

@@ -113,7 +113,16 @@ def test_the_same_negotiation_keeps_attempts_and_what_they_taught(store):
     assert (log.results("staging"), log.settings("staging")) == ([result()], learned)
 
 
-@pytest.mark.parametrize("change", [{"temperature": None}, {"simulated": True}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"temperature": None},
+        {"reasoning_switch": {"thinking": True}},
+        {"context_window": 4096},
+        {"tools_refused": True},
+        {"simulated": True},
+    ],
+)
 def test_other_settings_set_attempts_aside_and_keep_them(store, change):
     log = store.begin(run(planned(), planned("other")), "plan", resume=False)
     for name in ("staging", "other"):
