@@ -1,8 +1,12 @@
-"""The gap to the reference, split by cause."""
+"""The gap to the reference, split by cause.
+
+Every attempt falls short of the reference's rate on its task by some amount, negative if it is
+right, and those amounts add up to the gap. The first finding that holds an attempt takes it.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pytest_eai.diagnosis.findings import Finding
 from pytest_eai.diagnosis.pairing import Pairing
@@ -13,44 +17,67 @@ from pytest_eai.records.summary import GapPart, NoteCode
 def split_gap(
     findings: Sequence[Finding], pairings: Sequence[Pairing], ratio: float
 ) -> tuple[GapPart, ...]:
-    """Every attempt falls short of the reference's rate on its task by some amount, negative if it
-    is right, and those amounts add up to the gap. The first finding that holds an attempt takes its
-    amount, less what the same symptom costs the reference."""
-    ledger = _Ledger(pairings)
+    ours, theirs = _Ledger(pairings, at_reference=False), _Ledger(pairings, at_reference=True)
     losses: dict[NoteCode, float] = defaultdict(float)
+    spoiled: dict[AttemptKey, NoteCode] = {}
     for finding in findings:
-        if finding.costs:
-            losses[finding.code] += ledger.claim(finding.attempts, at_reference=False)
-            losses[finding.code] -= ledger.claim(finding.at_reference, at_reference=True)
+        if finding.effect == "none":
+            continue
+        own = ours.claim(finding.attempts)
+        # What the same symptom costs the reference is the model's doing.
+        losses[finding.code] += ours.shortfall(own)
+        losses[finding.code] -= theirs.shortfall(theirs.claim(finding.at_reference))
+        if finding.effect == "spoils":
+            spoiled |= {a.key: finding.code for a in own if a.outcome != "correct"}
+            continue
+        # Some spoiled attempts were lost to this weakness already: as many as among the others.
+        lost_share = ours.lost_shares(own)
+        for attempt in finding.attempts:
+            if spoiler := spoiled.pop(attempt.key, None):
+                lost_anyway = lost_share.get(attempt.key.eval, 0) * ours.at_stake([attempt])
+                losses[spoiler] -= lost_anyway
+                losses[finding.code] += lost_anyway
     parts = [GapPart(code, loss) for code, loss in losses.items() if loss > 1e-9]
     parts.sort(key=lambda part: -part.loss)
     return (*parts, GapPart("unexplained", 1 - ratio - math.fsum(part.loss for part in parts)))
 
 
 class _Ledger:
-    def __init__(self, pairings: Sequence[Pairing]) -> None:
-        self._pairings = {pairing.sheet.info.name: pairing for pairing in pairings}
+    """One side's attempts, valued as shares of the composite ratio."""
+
+    def __init__(self, pairings: Sequence[Pairing], *, at_reference: bool) -> None:
+        self._claimed: set[AttemptKey] = set()
+        self._expected: dict[tuple[str, str], float] = defaultdict(float)
+        self._credit: dict[tuple[str, str], float] = defaultdict(float)
         total_weight = sum(pairing.sheet.info.weight for pairing in pairings)
-        # What one task is worth, in the composite.
-        self._worth = {
-            name: pairing.sheet.info.weight
-            / total_weight
-            / math.fsum(baseline.expected for baseline in pairing.baselines.values())
-            for name, pairing in self._pairings.items()
+        for pairing in pairings:
+            info = pairing.sheet.info
+            sheet = pairing.reference if at_reference and pairing.reference else pairing.sheet
+            whole = math.fsum(baseline.expected for baseline in pairing.baselines.values())
+            for task, baseline in pairing.baselines.items():
+                worth = info.weight / total_weight / whole / sheet.tallies[task].of
+                self._expected[info.name, task] = worth * baseline.expected
+                self._credit[info.name, task] = worth * baseline.credit
+
+    def claim(self, attempts: Iterable[AttemptResult]) -> list[AttemptResult]:
+        """Those that no earlier finding holds."""
+        fresh = [attempt for attempt in attempts if attempt.key not in self._claimed]
+        self._claimed.update(attempt.key for attempt in fresh)
+        return fresh
+
+    def at_stake(self, attempts: Iterable[AttemptResult]) -> float:
+        return math.fsum(self._expected[a.key.eval, a.key.task] for a in attempts)
+
+    def shortfall(self, attempts: Sequence[AttemptResult]) -> float:
+        right = [attempt.key for attempt in attempts if attempt.outcome == "correct"]
+        return self.at_stake(attempts) - math.fsum(self._credit[k.eval, k.task] for k in right)
+
+    def lost_shares(self, attempts: Iterable[AttemptResult]) -> dict[str, float]:
+        by_eval = defaultdict(list)
+        for attempt in attempts:
+            by_eval[attempt.key.eval].append(attempt)
+        return {
+            name: max(0, self.shortfall(group) / stake)
+            for name, group in by_eval.items()
+            if (stake := self.at_stake(group))
         }
-        self._claimed: set[tuple[AttemptKey, bool]] = set()
-
-    def claim(self, attempts: Sequence[AttemptResult], *, at_reference: bool) -> float:
-        fresh = [a for a in attempts if (a.key, at_reference) not in self._claimed]
-        self._claimed.update((attempt.key, at_reference) for attempt in fresh)
-        return math.fsum(self._shortfall(attempt, at_reference) for attempt in fresh)
-
-    def _shortfall(self, attempt: AttemptResult, at_reference: bool) -> float:
-        name, task = attempt.key.eval, attempt.key.task
-        pairing = self._pairings[name]
-        sheet = pairing.reference if at_reference else pairing.sheet
-        if sheet is None or task not in pairing.baselines:
-            return 0.0
-        expected, credit = pairing.baselines[task]
-        got = credit if attempt.outcome == "correct" else 0.0
-        return self._worth[name] * (expected - got) / sheet.tallies[task].of

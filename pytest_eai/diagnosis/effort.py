@@ -39,7 +39,7 @@ def effort_finding(pairings: Sequence[Pairing], explained: Set[AttemptKey]) -> F
     phrases = [_phrase(p.sheet.info.name, lengths[p.sheet.info.name]) for p in short]
     attempts = [attempt for p in short for task in p.baselines for attempt in p.graded(task)]
     evidence = f"Replies are far shorter than the reference's on the same tasks: {listed(phrases)}."
-    return Finding("short-reasoning", evidence, _REMEDY, attempts)
+    return Finding("short-reasoning", evidence, _REMEDY, attempts, effect="weakens")
 
 
 def _lengths(pairing: Pairing, explained: Set[AttemptKey]) -> LogLengths:

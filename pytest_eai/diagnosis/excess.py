@@ -45,7 +45,7 @@ def excess_findings(pairings: Sequence[Pairing], truncated: Set[AttemptKey]) -> 
         at_reference = [attempt for task in shown for attempt in task.theirs]
         evidence = f"{symptom.phrase(attempts)} in {how_often(pairings, attempts, at_reference)}."
         found = Finding(
-            symptom.code, evidence, symptom.remedy, attempts, at_reference, symptom.costs
+            symptom.code, evidence, symptom.remedy, attempts, at_reference, symptom.effect
         )
         if symptom.code == "output-cap" and _mostly(attempts, explained):
             found = replace(found, remedy=_LOOPS_REMEDY)

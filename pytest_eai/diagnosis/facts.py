@@ -16,6 +16,7 @@ _ERROR_REMEDIES: dict[Cause | None, str] = {
     "cut-stream": "Check the timeouts of any proxy in between, and the server's log.",
     "stall": "Look for an overloaded server, or raise stall_timeout.",
 }
+_FALLBACK_REMEDY = "Let the server accept it, so that it is measured as the reference is."
 _STREAM_REMEDY = "Long replies may then run into a proxy's timeout: allow streaming."
 
 
@@ -45,23 +46,23 @@ def copy_findings(pairings: Sequence[Pairing]) -> Iterator[Finding]:
             f"Long replies are word for word the same from repeat to repeat: {listed(counts)}.",
             "Turn off response caching, and check that the temperature is not forced to 0.",
             [attempt for sheet in cached for attempt in sheet.copies],
-            costs=False,
+            effect="none",
         )
 
 
 def setting_findings(measurement: Measurement, pairings: Sequence[Pairing]) -> Iterator[Finding]:
     fallbacks = measurement.settings.fallbacks if measurement.settings else ()
     for fallback in fallbacks:
-        if "stream" in fallback.setting and fallback.setting != "stream_options":
+        if fallback.setting == "streaming":
             yield Finding("no-streaming", _refusal(fallback), _STREAM_REMEDY)
         else:
-            yield Finding("parameter-fallback", _refusal(fallback))
+            yield Finding("parameter-fallback", _refusal(fallback), _FALLBACK_REMEDY)
     whole = [r for p in pairings for r in p.sheet.results if "unstreamed" in r.evidence.signs]
     if whole:
         evidence = (
             f"A stream is asked for and a whole reply comes in {how_often(pairings, whole, None)}."
         )
-        yield Finding("no-streaming", evidence, _STREAM_REMEDY, whole, costs=False)
+        yield Finding("no-streaming", evidence, _STREAM_REMEDY, whole, effect="none")
 
 
 def _copies_stand_out(pairing: Pairing) -> bool:
@@ -74,4 +75,4 @@ def _copies_stand_out(pairing: Pairing) -> bool:
 
 def _refusal(fallback: Fallback) -> str:
     words = f' ("{fallback.refusal.rstrip(".")}")' if fallback.refusal else ""
-    return f"{fallback.setting}: {fallback.used} instead of {fallback.wanted}, which is refused{words}."
+    return f"Refused {fallback.setting} {fallback.wanted}{words}. Now: {fallback.used}."

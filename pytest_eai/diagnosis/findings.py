@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from pytest_eai.diagnosis.pairing import Pairing
 from pytest_eai.diagnosis.words import listed, share
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.summary import NoteCode
+
+# On an attempt: it spoils the answer, only makes a miss likelier, or is never why one went wrong.
+Effect = Literal["spoils", "weakens", "none"]
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,7 @@ class Finding:
     remedy: str = ""
     attempts: Sequence[AttemptResult] = ()
     at_reference: Sequence[AttemptResult] = ()  # the same, where the model does it anyway
-    costs: bool = True  # False: it cannot be why an attempt went wrong
+    effect: Effect = "spoils"
 
 
 def how_often(

@@ -62,7 +62,7 @@ def _findings(measurement: Measurement, pairings: Sequence[Pairing]) -> list[Fin
 
 def _text(findings: Sequence[Finding], cost: float | None) -> str:
     parts = [finding.evidence for finding in findings]
-    if cost is not None and any(finding.costs and finding.attempts for finding in findings):
+    if cost is not None and any(found.effect != "none" and found.attempts for found in findings):
         points = round(100 * cost)
         parts.append(
             f"Costs about {counted(points, 'point')}." if points else "Costs under a point."

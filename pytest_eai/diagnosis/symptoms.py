@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from pytest_eai.diagnosis.findings import Effect
 from pytest_eai.diagnosis.words import commonest
 from pytest_eai.records.attempt import AttemptResult, Sign
 from pytest_eai.records.reply import Cause
@@ -21,7 +22,7 @@ class Symptom:
     # Whether one attempt settles it, beside the reference's on its task. If not, the model may do
     # the same by chance, and only an excess over the reference counts.
     proves: Callable[[AttemptResult, Attempts], bool] = lambda attempt, reference: False
-    costs: bool = True
+    effect: Effect = "spoils"
 
 
 def _with(*marks: Sign | Cause) -> Callable[[Attempts], list[AttemptResult]]:
@@ -102,7 +103,7 @@ SYMPTOMS = (
         "repetition",
         _with("repetition"),
         lambda _: "The reply loops on one phrase",
-        "Check the sampling defaults, the chat template, and the weights' and KV cache's precision.",
+        "Check the sampling defaults, the chat template, and how weights and cache are quantised.",
     ),
     Symptom(
         "output-cap",
@@ -153,6 +154,6 @@ SYMPTOMS = (
         _quoting("The finish reason is unknown", lambda attempt: attempt.evidence.finish_reason),
         "Such replies are graded as they stand.",
         lambda attempt, reference: True,
-        costs=False,
+        effect="none",
     ),
 )

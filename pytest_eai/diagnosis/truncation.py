@@ -41,7 +41,7 @@ def truncation_finding(pairings: Sequence[Pairing]) -> Finding | None:
         f"Prompts are silently shortened in {how_often(pairings, attempts, None)}: the server "
         f"counts {reported:,} tokens where {source} {expected:,} (medians)."
     )
-    return Finding("context-truncated", evidence, _REMEDY, attempts)
+    return Finding("context-truncated", evidence, _REMEDY, attempts, effect="weakens")
 
 
 def _counts(pairing: Pairing) -> list[_Count]:

@@ -15,7 +15,7 @@ from pytest_eai.scoring.comparison import (
 )
 from pytest_eai.scoring.gate import decide
 from pytest_eai.stats import power
-from pytest_eai.stats.intervals import mean, mean_figure, ratio_figure, variance, verdict_of
+from pytest_eai.stats.intervals import mean_figure, ratio_figure, verdict_of
 
 
 def pair(info: EvalInfo, endpoint: Measurement, reference: Measurement | None) -> Pairing:
@@ -59,12 +59,8 @@ def _score(sheet: Sheet) -> Figure | None:
 
 
 def _eval_noise(sheet: Sheet, reference: Sheet) -> power.EvalNoise:
-    return power.EvalNoise(sheet.info.weight, len(sheet.rows), _noise(sheet), _noise(reference))
-
-
-def _noise(sheet: Sheet) -> power.Noise:
-    scores = sheet.repeat_scores
-    return power.Noise(mean(scores), variance(scores), len(scores))
+    ours, theirs = power.noise_of(sheet.repeat_scores), power.noise_of(reference.repeat_scores)
+    return power.EvalNoise(sheet.info.weight, len(sheet.rows), ours, theirs)
 
 
 def _more_repeats(repeats: int | None) -> str:

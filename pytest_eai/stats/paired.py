@@ -134,9 +134,10 @@ def _margins(stratum: Stratum) -> tuple[int, int, int]:
 
 
 def _weight(total: int, attempts: int, reference_attempts: int) -> int:
-    # Losing a share of the right answers shifts a task's log-odds by 1 / its chance of a miss.
+    # Losing a share of the right answers shifts a task's log-odds by 1 / its chance of a miss. A
+    # weaker model shifts all alike. The square root lies between, and does well on both.
     everything = attempts + reference_attempts
-    return min(8, round((everything + 1) / (everything - total + 0.5)))
+    return min(8, round(2 * math.sqrt((everything + 1) / (everything - total + 0.5))))
 
 
 @lru_cache(maxsize=4096)

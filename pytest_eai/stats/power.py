@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from pytest_eai.stats.intervals import Z_POWER, t_95
+from pytest_eai.stats.intervals import Z_POWER, mean, t_95, variance
 
 MAX_REPEATS = 1000
 
@@ -24,6 +24,10 @@ class EvalNoise:
     tasks: int
     endpoint: Noise
     reference: Noise
+
+
+def noise_of(scores: Sequence[float]) -> Noise:
+    return Noise(mean(scores), variance(scores), len(scores))
 
 
 def smallest_loss(is_caught: Callable[[float], bool]) -> float:
@@ -52,8 +56,8 @@ def repeats_to_resolve(evals: Sequence[EvalNoise], distance: float) -> int | Non
 def _after(loss: float, noise: EvalNoise) -> EvalNoise:
     """An endpoint as noisy as this one, that drops each of the reference's answers at random."""
     kept, score = 1 - loss, noise.reference.score
-    variance = kept**2 * noise.endpoint.variance + loss * kept * score / noise.tasks
-    return replace(noise, endpoint=Noise(kept * score, variance, noise.endpoint.repeats))
+    spread = kept**2 * noise.endpoint.variance + loss * kept * score / noise.tasks
+    return replace(noise, endpoint=Noise(kept * score, spread, noise.endpoint.repeats))
 
 
 def _repeated(repeats: int, noise: EvalNoise) -> EvalNoise:
@@ -68,18 +72,18 @@ def _resolution(evals: Sequence[EvalNoise]) -> float:
     """How far the true composite must lie from a line, for its interval to clear the line four
     times in five. From few repeats the half-width is noisy too, and that is allowed for."""
     total_weight = sum(noise.weight for noise in evals)
-    variance = width_squared = variance_of_width_squared = 0.0
+    ratio_variance = width_squared = variance_of_width_squared = 0.0
     for noise in evals:
         ratio = noise.endpoint.score / noise.reference.score
         scale = noise.weight / total_weight / noise.reference.score
         for side, factor in ((noise.endpoint, scale), (noise.reference, scale * ratio)):
             part = factor**2 * side.variance / side.repeats
             width_part = t_95(side.repeats) ** 2 * part
-            variance += part
+            ratio_variance += part
             width_squared += width_part
             variance_of_width_squared += 2 * width_part**2 / (side.repeats - 1)
     if not width_squared:
         return 0.0
     width_variance = variance_of_width_squared / (4 * width_squared)
     expected_width = math.sqrt(width_squared - width_variance)
-    return expected_width + Z_POWER * math.sqrt(variance + width_variance)
+    return expected_width + Z_POWER * math.sqrt(ratio_variance + width_variance)

@@ -21,8 +21,9 @@ ALPHA_EARLY_STOP = 0.002
 _ALPHA_SINGLE_EVALS = 0.015
 _ALPHA_POOLED = ALPHA - ALPHA_EARLY_STOP - _ALPHA_SINGLE_EVALS
 
-TOKEN_BUDGET = 0.14  # of a full run's tokens
-_WIDEST = 0.11  # a wider interval would leave a sound endpoint undecided too often
+TOKEN_BUDGET = 0.145  # of a full run's tokens
+_SMALL_SUITE = 300  # tasks
+_WIDEST = 0.1  # a wider interval would leave a sound endpoint undecided too often
 
 _SKILLS = np.linspace(0, 1, 21)
 
@@ -53,9 +54,10 @@ class Candidate:
 
 def allocate(evals: Sequence[Candidate]) -> list[int]:
     """One repeat each. Each further one goes where it narrows the composite most per token, while
-    the budget lasts. A suite too small to pass may go over it, up to half its own repeats."""
+    the budget lasts. A suite too small to pass may go over it. None gets over half its repeats."""
     repeats = [1] * len(evals)
     total_weight = sum(e.weight for e in evals)
+    is_small = sum(len(e.tallies) for e in evals) < _SMALL_SUITE
     left = sum(TOKEN_BUDGET * e.full_tokens - e.repeat_tokens for e in evals)
 
     def variance(n: int, count: int) -> float:
@@ -65,7 +67,7 @@ def allocate(evals: Sequence[Candidate]) -> list[int]:
         return (variance(n, repeats[n]) - variance(n, repeats[n] + 1)) / evals[n].repeat_tokens
 
     while True:
-        too_wide = sum(variance(n, count) for n, count in enumerate(repeats)) > _WIDEST**2
+        too_wide = is_small and sum(map(variance, range(len(evals)), repeats)) > _WIDEST**2
         options = [
             n
             for n, e in enumerate(evals)
