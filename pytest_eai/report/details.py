@@ -6,7 +6,7 @@ from pytest_eai.records.summary import EndpointSummary, Note, Slice, Summary
 from pytest_eai.report import numbers, wording
 
 TRAILING_RATIO = 0.9  # a slice under this is worth a reader's time
-SLICES_SHOWN = 3
+SLICES_SHOWN = 2
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class Detail:
     label: str
     text: str
     attempts: tuple[str, ...] = ()  # ids for `eai show`
+    is_note: bool = False  # and then its label is the note's code
 
 
 def explanations(endpoint: EndpointSummary) -> list[Detail]:
@@ -22,7 +23,7 @@ def explanations(endpoint: EndpointSummary) -> list[Detail]:
         *(Detail("reason", reason) for reason in reasons(endpoint)),
         Detail("to decide", repeats_needed(endpoint)),
         *(Detail("remark", remark) for remark in endpoint.remarks),
-        *(Detail(note.code, note.text, note.attempts) for note in notes(endpoint)),
+        *(Detail(note.code, note.text, note.attempts, is_note=True) for note in notes(endpoint)),
     )
 
 
@@ -55,7 +56,13 @@ def reasons(endpoint: EndpointSummary) -> list[str]:
     for name, result in endpoint.evals.items():
         if result.reason and not any(result.reason in reason for reason in given):
             given.append(f"{name}: {result.reason}")
-    return given
+    return [reason for reason in given if not _restates_verdict(reason, endpoint)]
+
+
+def _restates_verdict(reason: str, endpoint: EndpointSummary) -> bool:
+    """One sentence that adds nothing to the standing printed just above it."""
+    opening = f"{wording.VERDICTS[endpoint.verdict].capitalize()}, at "
+    return endpoint.p_value is None and reason.startswith(opening) and ". " not in reason
 
 
 def notes(endpoint: EndpointSummary) -> list[Note]:
@@ -86,9 +93,14 @@ def gap(endpoint: EndpointSummary) -> str:
 
 
 def drift(summary: Summary, endpoint: EndpointSummary) -> str:
-    if endpoint.drift is None or endpoint is summary.reference:
+    """Only the figures, where there are any: a note or the reason says what they mean."""
+    probed = endpoint.drift
+    if probed is None or endpoint is summary.reference or probed.text == endpoint.reason:
         return ""
-    return "" if endpoint.drift.text == endpoint.reason else endpoint.drift.text
+    if probed.distance is None:
+        return probed.text
+    limit, noise = numbers.distance(probed.limit), numbers.distance(probed.noise)
+    return f"distance {numbers.drift(probed.distance)} (limit {limit}, reference's noise {noise})"
 
 
 def trailing_slices(endpoint: EndpointSummary) -> dict[str, tuple[Slice, ...]]:
@@ -135,8 +147,8 @@ def measured(summary: Summary, endpoint: EndpointSummary) -> str:
         facts.append(f"{errored(endpoint):,} errored")
     if endpoint.spend.input_tokens or endpoint.spend.output_tokens:
         facts.append(wording.spend(endpoint.spend))
-    if endpoint.simulated:
-        facts.append("simulated")
+    if endpoint.simulated and not all(row.simulated for row in wording.everyone(summary)):
+        facts.append("simulated")  # the headline says it of all, so here it tells which
     return "; ".join(facts)
 
 

@@ -1,6 +1,7 @@
 """Lays text out in 100 columns, in the characters that the terminal can show."""
 
 import io
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ GATE_STYLES: dict[Gate, str] = {
     "off": "dim",
 }
 
+# GitHub Actions and Azure Pipelines obey these in a job's log: `::error::`, `##[group]`, `##vso[`.
+_RUNNER_COMMAND = re.compile(r"(?<!\S):(?=:[a-z])|#(?=#(?:vso)?\[)", re.IGNORECASE)
 _ASCII = {
     "±": "+-",
     "·": "|",
@@ -72,7 +75,7 @@ class Screen:
 
     def text(self, words: str, style: str = "") -> Text:
         """Anyone's words, made safe. Never read as markup."""
-        return self.drawing(one_line(words), style)
+        return self.drawing(_RUNNER_COMMAND.sub(r"\g<0>\\", one_line(words)), style)
 
     def drawing(self, characters: str, style: str = "") -> Text:
         """Our own characters, with their spacing kept."""

@@ -9,6 +9,9 @@ from pytest_eai.report import details, wording
 from pytest_eai.report.screen import GATE_STYLES, Screen
 from pytest_eai.report.terminal_tables import Tables
 
+LABEL_WIDTH = len("sensitivity")
+ATTEMPTS_SHOWN = 2  # of a note's; the other reports have all
+
 
 def terminal_report(summary: Summary, *, color: bool, encoding: str | None = None) -> str:
     """At most 100 columns wide, in characters that `encoding` (default: stdout's) can hold."""
@@ -30,9 +33,7 @@ def terminal_report(summary: Summary, *, color: bool, encoding: str | None = Non
 
 
 def _endpoints(screen: Screen, summary: Summary) -> None:
-    blocks = [(row, list(_lines(screen, summary, row))) for row in wording.everyone(summary)]
-    label_width = max((label.cell_len for _, lines in blocks for label, _ in lines), default=0)
-    for endpoint, lines in blocks:
+    for endpoint in wording.everyone(summary):
         screen.blank()
         heading = [screen.text(f"{endpoint.name}:", "bold")]
         if endpoint.gate != "off":
@@ -40,15 +41,19 @@ def _endpoints(screen: Screen, summary: Summary) -> None:
                 screen.text(f"{wording.GATES[endpoint.gate]},", GATE_STYLES[endpoint.gate])
             )
         screen.paragraph(*heading, screen.text(wording.standing(summary, endpoint)))
-        screen.labelled(lines, label_width)
+        screen.labelled(_lines(screen, summary, endpoint), LABEL_WIDTH)
 
 
 def _lines(
     screen: Screen, summary: Summary, endpoint: EndpointSummary
 ) -> Iterator[tuple[Text, Text]]:
     for detail in details.findings(summary, endpoint):
-        yield screen.text(detail.label, "cyan"), screen.text(detail.text)
-        if detail.attempts:
-            yield Text(), screen.text(f"eai show: {', '.join(detail.attempts)}", "dim")
+        if detail.is_note:
+            parts = screen.text(f"{detail.label}:", "bold"), screen.text(detail.text)
+            yield screen.text("note", "yellow"), Text(" ").join(parts)
+        else:
+            yield screen.text(detail.label, "cyan"), screen.text(detail.text)
+        if examples := detail.attempts[:ATTEMPTS_SHOWN]:
+            yield Text(), screen.text(f"eai show: {', '.join(examples)}", "dim")
     for detail in details.circumstances(summary, endpoint):
         yield screen.text(detail.label, "dim"), screen.text(detail.text, "dim")

@@ -180,8 +180,8 @@ def check_tally(endpoint: EndpointChecks) -> str:
 def spend(spent: Spend) -> str:
     about = "about " if spent.estimated else ""
     used = (
-        f"{about}{numbers.tokens(spent.input_tokens)} input and "
-        f"{numbers.tokens(spent.output_tokens)} output tokens"
+        f"{about}{numbers.tokens(spent.input_tokens)} tokens in, "
+        f"{numbers.tokens(spent.output_tokens)} out"
     )
     return used if spent.dollars is None else f"{used}, {numbers.dollars(spent.dollars)}"
 

@@ -51,7 +51,7 @@ def test_it_tells_the_whole_result(read):
         "16.8 points",
         "output-cap 15.1",
         "unexplained 1.7",
-        "The distance is 0.0712",
+        "distance 0.0712 ±0.0110 (limit 0.0300, reference's noise 0.0040)",
         "four times in five is 3.9%",
         "Repeats needed: bfcl 7, hle 22.",
         "Replies came from two providers.",
@@ -69,6 +69,13 @@ def test_it_tells_the_whole_result(read):
     assert [words for words in expected if words not in report] == []
     assert "simulated" not in report
     assert "resumed" not in report
+
+
+def test_a_reason_is_left_out_only_if_it_restates_the_verdict(read):
+    bare = "Significantly below, at 50.0% of the reference (47.3% to 52.7%)."
+    advised = f"{bare} Check the reference."
+    assert bare not in read(samples.summary(samples.endpoint("it", 0.5, reason=bare)))
+    assert advised in read(samples.summary(samples.endpoint("it", 0.5, reason=advised)))
 
 
 def test_it_says_simulated(read):
@@ -109,6 +116,6 @@ def test_it_says_how_the_run_and_its_reference_came_about(read):
         "bfcl not run, hle 2 (the suite has 10)",
         "p < 0.0001",
         "allows a loss of 10%",
-        "The judge used about 1,200 input and 34 output tokens, $0.50",
+        "The judge used about 1,200 tokens in, 34 out, $0.50",
     ]
     assert [words for words in expected if words not in report] == []

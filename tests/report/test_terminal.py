@@ -80,6 +80,12 @@ def test_markup_in_a_name_is_not_read():
     assert rows(plain(samples.summary(samples.endpoint("[red]a[/]:smile:"))), "[red]a[/]:smile:")
 
 
+def test_a_ci_runner_finds_no_command_in_others_words():
+    report = plain(samples.written_by_others("::error::a ##[error]b ##vso[task.complete]c ::1"))
+    assert r":\:error::a #\#[error]b #\#vso[task.complete]c ::1" in report
+    assert not re.search(r"^ *::e|##(vso)?\[", report, re.MULTILINE)
+
+
 def test_slices_are_shown_only_where_an_endpoint_trails():
     words = " ".join(plain(samples.summary(samples.capped())).split())
     assert "hle by category: maths 35.0%; hle by prompt length: 1k to 4k 44.0%" in words
