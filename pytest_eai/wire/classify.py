@@ -10,13 +10,13 @@ from pytest_eai.wire.sizes import SizeLimit, read_size_limit
 from pytest_eai.wire.trouble import Trouble
 
 _READ_CHARS = 4000  # past these, a message only quotes the request
-_WRAPPINGS = 6
+_WRAPPINGS = 12
 
 _NO_MONEY = re.compile(
     r"insufficient[_ ](?:quota|balance|credits?|funds)|(?:credit )?balance is too low"
     r"|out of credits|no credits|billing_(?:hard_limit|not_active)|payment required"
 )
-_OVER_PLAN = re.compile(r"tokens per (?:minute|day)|\btp[md]\b")
+_OVER_PLAN = re.compile(r"tokens per (?:min|day)|\btp[md]\b")
 _RATE_LIMIT = re.compile(r"rate[_ ]?limit|too many requests")
 _BAD_KEY = re.compile(
     r"(?:invalid|incorrect|missing|wrong|expired|revoked)[_ ](?:api[_ -]?)?key"
@@ -68,7 +68,7 @@ def classify(status: int | None, document: object) -> Trouble:
 def _by_words(status: int | None, words: str, fields: JsonObject) -> Trouble | None:
     if status == 402 or _NO_MONEY.search(words):
         return Trouble("credit", "the account has no credit left ({status}). Add credit")
-    if status == 413 and _OVER_PLAN.search(words):
+    if (status == 413 or "request too large" in words) and _OVER_PLAN.search(words):
         return Trouble(
             "credit",
             "one request is over the plan's token limit ({status}). "
@@ -79,9 +79,7 @@ def _by_words(status: int | None, words: str, fields: JsonObject) -> Trouble | N
             "key", "the key was refused ({status}). Check the variable that api_key_env names"
         )
     size = read_size_limit(words, fields)
-    # "Too many tokens" under a 429 or a 5xx is no word on this request, unless it has numbers.
-    passing = status is None or status == 429 or status >= 500
-    if size and not (passing and size == SizeLimit("output")):
+    if size and _is_about_this_request(size, status):
         if size.on == "output":
             return Trouble("refused", "the output limit was refused ({status})", size=size)
         return Trouble("context-limit", "the prompt was refused as too long ({status})", size=size)
@@ -89,13 +87,20 @@ def _by_words(status: int | None, words: str, fields: JsonObject) -> Trouble | N
         return Trouble("tool-arguments", "the server could not parse a tool call ({status})")
     if _NO_TOOLS.search(words):
         return Trouble("tools-refused", "the endpoint refuses tools ({status})", suspects="named")
-    if status is not None and passing:
+    if status is not None and (status == 429 or status >= 500):
         return None
     if _FILTERED.search(words):
         return Trouble("filtered", "a content filter refused the task ({status})")
     if _OUR_FAULT.search(words):
         return Trouble("harness", "a tool of this task is not well defined ({status})")
     return _not_found() if _NO_MODEL.search(words) else None
+
+
+def _is_about_this_request(size: SizeLimit, status: int | None) -> bool:
+    """A busy server also speaks of too many tokens."""
+    if status == 429:
+        return size.on != "output" and size.limit is not None
+    return size != SizeLimit("output") or (status is not None and status < 500)
 
 
 def _by_status(status: int | None, words: str) -> Trouble:

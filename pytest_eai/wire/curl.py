@@ -55,7 +55,7 @@ def _with_variables(text: str, variables: dict[str, str], prefix: str = "") -> s
     secrets = sorted(variables, key=len, reverse=True)
     # A dummy key such as `x` is not to be found inside other words.
     patterns = [
-        re.escape(secret) if len(secret) >= 8 else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+        re.escape(secret) if len(secret) >= 8 else rf"(?<![\w.]){re.escape(secret)}(?![\w.])"
         for secret in secrets
     ]
     parts = re.split(f"({'|'.join(patterns)})", text) if secrets else [text]

@@ -75,8 +75,9 @@ OPTIONAL = (
     Knob("tool_choice", "tool[_ ]choice", _down_to(False), "tool_choice"),
     Knob("stream_options", "stream_options|include_usage", _down_to(False)),
 )
-# Where two settings exclude each other, the earlier one is kept.
-KNOBS = (SPELLING, REPLAY, *OPTIONAL[:-1], STREAM, OPTIONAL[-1])
+# The dearest first. Where two settings exclude each other, the earlier one is kept.
+VALUED = (*OPTIONAL[:-1], STREAM, OPTIONAL[-1])
+KNOBS = (*VALUED, REPLAY, SPELLING)
 
 
 def with_fallback(settings: Settings, fallback: Fallback | None) -> Settings:

@@ -16,7 +16,7 @@ REDIRECTS = 20  # some hosts redirect a waiting request to itself every few minu
 CONNECT_SECONDS = 10.0
 # An endpoint's `stall_timeout` replaces these three.
 FIRST_TOKEN_SECONDS = 1800.0  # a queue, a long prompt and hidden reasoning all come before it
-NEXT_TOKEN_SECONDS = 300.0
+NEXT_TOKEN_SECONDS = 600.0
 UNSTREAMED_SECONDS = 3600.0
 REPLY_SECONDS = 24 * 3600.0
 AFTER_FINISH_SECONDS = 10.0  # for the usage that follows a finish reason

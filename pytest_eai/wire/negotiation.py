@@ -60,7 +60,8 @@ async def check_alive(endpoint: Endpoint, settings: Settings) -> Failure | None:
     patience = min(endpoint.stall_timeout or limits.ALIVE_SECONDS, limits.ALIVE_SECONDS)
     probed = replace(endpoint, stall_timeout=patience, retries=1)
     async with aclosing(Sender(probed, SleepingPacer(), limits.ALIVE_SECONDS)) as sender:
-        outcome = await ask_briefly(sender, settings)
+        brief = replace(settings, max_output_tokens=limits.SMALL_OUTPUT, finish_reasons=False)
+        _, outcome = await settle(sender, Prompt(endpoint, _QUESTION), brief)
     failure = sender.failure(outcome)
     if failure is None or failure.cause == "rate-limit" or was_answered(outcome):
         return None
@@ -115,8 +116,7 @@ class _Negotiation:
         outcome = await self._first_reply()
         self._learn(outcome)
         if outcome.hung_up or not self._settings.finish_reasons:
-            # This one must end by itself, which shows that the server works and how streams end.
-            self._learn(self._answered(await ask_briefly(self._sender, self._settings)))
+            await self._hear_one_out()
         for switch in profile.reasoning_switches:
             if not self._settings.reasons:
                 await self._try_switch(switch)
@@ -135,6 +135,15 @@ class _Negotiation:
             self._settings = replace(self._settings, tools_refused=True)
             outcome = await self._settle(_QUESTION)
         return self._answered(outcome)
+
+    async def _hear_one_out(self) -> None:
+        """A reply that must end by itself shows that the server works, and how its streams end."""
+        outcome = await ask_briefly(self._sender, self._settings)
+        if outcome.trouble is not None and outcome.trouble.is_refusal:
+            # Some servers refuse so small an output. Nothing shows that `[DONE]` would suffice.
+            self._settings = replace(self._settings, finish_reasons=True)
+        else:
+            self._learn(self._answered(outcome))
 
     async def _try_switch(self, switch: JsonObject) -> None:
         switched = replace(self._settings, reasoning_switch=switch)

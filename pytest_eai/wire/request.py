@@ -90,12 +90,13 @@ class Prompt:
         body: JsonObject = {"model": self._endpoint.model, "messages": self._replayed(settings)}
         if self.tools:
             body["tools"] = [self._tool(tool, strict=settings.strict) for tool in self.tools]
+        most = settings.max_output_tokens
         chosen = {
             "tool_choice": "auto" if self.tools and settings.tool_choice else None,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "reasoning_effort": settings.reasoning_effort,
-            settings.output_field: settings.max_output_tokens and (output or self._room(settings)),
+            settings.output_field: most and min(most, output or self._room(settings, most)),
             "stream": settings.stream,
         }
         overrides = self._overrides(settings)
@@ -126,16 +127,16 @@ class Prompt:
             for key, value in settings.reasoning_switch.items()
         }
 
-    def _room(self, settings: Settings) -> int | None:
+    def _room(self, settings: Settings, most: int) -> int:
         """The most output that may fit beside this prompt. Only the server can count its tokens."""
-        window, most = settings.context_window, settings.max_output_tokens
-        if window is None or most is None:
+        window = settings.context_window
+        if window is None:
             return most
         # A generous guess saves a refusal, and for a short prompt it costs next to nothing.
         # For a long one it could cut the reply, so guess low and let the refusal tell.
         generous = self._chars // 3 + 128
-        reserved = generous if generous <= window // 20 else self._chars // 8
-        return min(most, max(window - reserved, window // 8, 1))
+        reserved = generous if generous <= window // 10 else self._chars // 8
+        return max(window - reserved, window // 8, 1)
 
     @cached_property
     def _chars(self) -> int:

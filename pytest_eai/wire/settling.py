@@ -17,6 +17,7 @@ from pytest_eai.wire.knobs import (
     REPLAY,
     SPELLING,
     STREAM,
+    VALUED,
     Knob,
     with_fallback,
 )
@@ -41,7 +42,9 @@ async def settle(
     try:
         draft = await search.run()
     except DeadEnd as end:
-        return settings, end.outcome
+        # Where every variant met the same end, show the request as it was meant.
+        same = end.outcome.trouble is not None and end.outcome.trouble.cause == first.trouble.cause
+        return settings, first if same else end.outcome
     outcome = await trials.final(draft)
     refused = outcome.trouble is not None and outcome.trouble.is_refusal
     return settings if refused else draft.settings, outcome
@@ -58,9 +61,11 @@ class _Search:
         draft = await self._follow_hints(Draft(self._wanted))
         if await self._trials.refusal(draft) is not None:
             draft = await self._strip(draft)
+            # A refusal that names nothing may have been a passing one, so it must show again.
+            self._trials.forget(Draft(self._wanted))
         if draft.output == limits.SMALL_OUTPUT:
             draft = await self._fitter.grow(draft)
-        for knob in KNOBS:
+        for knob in (SPELLING, REPLAY, *VALUED):
             if knob.value(draft.settings) != knob.value(self._wanted):
                 draft = await self._put_back(knob, draft)
         return draft
@@ -88,11 +93,18 @@ class _Search:
         return refusal.cause == "refused" and prompt.replays_broken_arguments
 
     def _named_step(self, draft: Draft, refusal: Trouble) -> Draft | None:
-        named = [knob for knob in KNOBS if knob.is_named_in(refusal.parameter)]
-        named += [knob for knob in KNOBS if knob.is_named_in(refusal.words)]
+        named = [knob for knob in KNOBS[::-1] if knob.is_named_in(refusal.parameter)]
+        named += [knob for knob in KNOBS[::-1] if knob.is_named_in(refusal.words)]
         if refusal.suspects == "stream":
             named = [STREAM]
-        return next((step for knob in named for step in self._steps(knob, draft)), None)
+        for knob in named:
+            for step in self._steps(knob, draft):
+                # It may be the value that is refused, and the other spelling merely ignored.
+                if knob is SPELLING and step.settings.output_field not in refusal.words:
+                    small = replace(draft, output=limits.SMALL_OUTPUT)
+                    return step if draft == small else small
+                return step
+        return None
 
     def _steps(self, knob: Knob, draft: Draft) -> list[Draft]:
         """The knob's steps that change this request."""

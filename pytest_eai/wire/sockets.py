@@ -80,13 +80,15 @@ class _Connection(asyncio.Protocol, httpcore.AsyncNetworkStream):
             raise httpcore.ReadError(str(self._error)) from self._error
         data = bytes(self._held[:max_bytes])
         del self._held[:max_bytes]
+        if not self._held:
+            self._socket.resume_reading()  # an idle connection has to notice its end
         return data
 
     async def _wait_for_bytes(self) -> None:
         if nap := self._nap():
             self._socket.pause_reading()
             await asyncio.sleep(nap)
-        self._socket.resume_reading()
+            self._socket.resume_reading()
         began = self._loop.time()
         while not self._held and not self._ended:
             self._arrival = self._loop.create_future()

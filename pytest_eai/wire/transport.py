@@ -1,5 +1,6 @@
 """HTTP for one slot. The only module that knows httpx; its errors leave here as Trouble."""
 
+import logging
 import os
 import ssl
 import sys
@@ -18,6 +19,9 @@ from pytest_eai.wire.trouble import Trouble, malformed
 # That doubles its import time in every worker. It does without them if this import fails.
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 import httpx  # noqa: E402
+
+# At DEBUG it logs each response's headers, which may echo a secret, into pytest's reports.
+logging.getLogger("httpcore").setLevel(logging.INFO)
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _HEADERS = {"User-Agent": "pytest-eai", "Accept": "*/*", "Accept-Encoding": "identity"}

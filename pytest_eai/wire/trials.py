@@ -43,6 +43,10 @@ class Trials:
     def words(self, refusal: Trouble) -> str:
         return refusal.excerpt(self._sender.secrets)
 
+    def forget(self, draft: Draft) -> None:
+        body = self.body(draft)
+        self._tried = [tried for tried in self._tried if tried[0].request != body]
+
     async def final(self, draft: Draft) -> Outcome:
         """The outcome to go by: heard as far as the caller wants it."""
         body = self.body(draft)
