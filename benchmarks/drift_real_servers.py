@@ -3,10 +3,11 @@
     python -m benchmarks.drift_real_servers
 
 It needs Ollama and llama.cpp on PATH, runs one server at a time on one thread, prints a Markdown
-table, and exits 1 if a deployment does not get the result expected of it.
+table (and each run's report on stderr), and exits 1 if a deployment's result is not as expected.
 """
 
 import json
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from pytest_eai.records.values import JsonObject
 
 Deployment = AbstractContextManager[JsonObject]  # serves while it is entered
 CONTEXT = 512
+REFERENCE_SLOTS = 8
 
 
 @dataclass(frozen=True)
@@ -33,37 +35,45 @@ class Case:
 
 
 @contextmanager
-def llama_cpp(
-    f16: Path, options: str = "", *, slots: int = 1, precision: str | None = None
-) -> Iterator[JsonObject]:
-    with tempfile.TemporaryDirectory() as folder:
-        weights = quantize(f16, precision, Path(folder)) if precision else f16
-        with running_llama_cpp(weights, *options.split(), slots=slots, context=CONTEXT) as url:
-            yield endpoint(url, MODEL, concurrency=slots)
+def llama_cpp(weights: Path, *options: str, slots: int) -> Iterator[JsonObject]:
+    with running_llama_cpp(weights, *options, slots=slots, context=CONTEXT) as url:
+        yield endpoint(url, MODEL, concurrency=slots)
 
 
 @contextmanager
 def ollama(
-    *, slots: int, kv_cache: str | None = None, **parameters: float | None
+    weights: str | Path = "f16",
+    *,
+    slots: int = REFERENCE_SLOTS,
+    kv_cache: str | None = None,
+    **parameters: float | None,
 ) -> Iterator[JsonObject]:
     with running_ollama(slots=slots, kv_cache=kv_cache) as server:
-        model = server.deploy("benchmark", "f16", num_ctx=CONTEXT, **parameters)
+        model = server.deploy("benchmark", weights, num_ctx=CONTEXT, **parameters)
         yield endpoint(server.base_url, model, concurrency=slots)
 
 
+@contextmanager
+def quantised(f16: Path, precision: str) -> Iterator[JsonObject]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ollama(quantize(f16, precision, Path(folder))) as entry,
+    ):
+        yield entry
+
+
 def cases(f16: Path) -> list[Case]:
-    drift = "numeric-drift"
     return [
-        *(Case(f"Ollama, {slots} at once", ollama(slots=slots)) for slots in (1, 3, 5, 14, 28)),
-        Case("Ollama, 4 at once, batches of 16 tokens", ollama(slots=4, num_batch=16)),
-        Case("Ollama, 6 at once, flash attention", ollama(slots=6, kv_cache="f16")),
-        # Few of these: conda-forge's llama.cpp uses no AVX, and is several times slower at F16.
-        *(Case(f"llama.cpp, {slots} at once", llama_cpp(f16, slots=slots)) for slots in (7, 28)),
-        Case("llama.cpp, 14 at once, no flash attention", llama_cpp(f16, "-fa off", slots=14)),
-        Case("llama.cpp, Q5_K_M weights", llama_cpp(f16, slots=8, precision="Q5_K_M"), drift),
-        Case("llama.cpp, Q4_0 weights", llama_cpp(f16, slots=8, precision="Q4_0"), drift),
-        Case("Ollama, 4-bit KV cache", ollama(slots=8, kv_cache="q4_0"), drift),
-        Case("Ollama, default penalty", ollama(slots=8, repeat_penalty=None), "hidden-sampling"),
+        Case("Ollama, Q5_K_M weights", quantised(f16, "Q5_K_M"), "numeric-drift"),
+        Case("Ollama, Q4_0 weights", quantised(f16, "Q4_0"), "numeric-drift"),
+        Case("Ollama, 4-bit KV cache", ollama(kv_cache="q4_0"), "numeric-drift"),
+        Case("Ollama, its default penalty", ollama(repeat_penalty=None), "hidden-sampling"),
+        *(Case(f"Ollama, {n} in flight", ollama(slots=n)) for n in (1, 3, 5, 10, 14, 28)),
+        Case("Ollama, 4 in flight, batches of 16 tokens", ollama(slots=4, num_batch=16)),
+        Case("Ollama, 6 in flight, flash attention", ollama(slots=6, kv_cache="f16")),
+        # Only two: conda-forge's llama.cpp is built without AVX, and takes minutes over each.
+        Case("llama.cpp, 28 in flight", llama_cpp(f16, slots=28)),
+        Case("llama.cpp, 7 in flight, no flash attention", llama_cpp(f16, "-fa", "off", slots=7)),
     ]
 
 
@@ -75,6 +85,7 @@ def save_reference(folder: Path, deployment: Deployment) -> None:
         )
     if status != ExitStatus.PASSED:
         raise EaiError(f"The reference could not be saved:\n{output}")
+    print(output, file=sys.stderr)
 
 
 def measure(folder: Path, case: Case) -> bool:
@@ -91,6 +102,7 @@ def measure(folder: Path, case: Case) -> bool:
     if not report.exists():
         raise EaiError(f"{case.label} gave no report:\n{output}")
     (result,) = json.loads(report.read_text(encoding="utf-8"))["endpoints"]
+    print(output, file=sys.stderr)
     drift = result["drift"]
     figure = drift["distance"]
     distance = f"{figure['value']:.4f} ± {figure['half_width']:.4f}" if figure else drift["reason"]
@@ -108,9 +120,9 @@ def main() -> int:
         f16 = server.gguf("f16")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        save_reference(folder, ollama(slots=8))
+        save_reference(folder, ollama())
         size = (folder / "f16.json").stat().st_size
-        print(f"The reference is F16 on Ollama, 8 at once. Its file has {size:,} bytes.\n")
+        print(f"Reference: F16 on Ollama, {REFERENCE_SLOTS} in flight, saved in {size:,} bytes.\n")
         print("| Deployment | Distance | Notes | Exit | Seconds |\n|---|---|---|---|---|")
         unexpected = [case.label for case in cases(f16) if not measure(folder, case)]
     print(f"\nNot as expected: {'; '.join(unexpected)}" if unexpected else "\nAll as expected.")

@@ -39,13 +39,16 @@ class Ollama:
     def version(self) -> str:
         return self._run("--version").split()[-1]
 
-    def deploy(self, name: str, precision: str = "q8_0", **parameters: float | None) -> str:
-        """Serve the model under a name, which is returned. A parameter set to None keeps Ollama's
-        default. Models of one precision share a runner, so give each a server of its own."""
+    def deploy(self, name: str, weights: str | Path = "q8_0", **parameters: float | None) -> str:
+        """Serve a precision of the model, or a GGUF file, under a name, which is returned.
+
+        A parameter set to None keeps Ollama's default. Deployments of the same weights would
+        share a runner, so give each a server of its own.
+        """
         # One thread: on busy cores, two write several times slower.
         chosen = {"num_ctx": 4096, "num_thread": 1, "repeat_penalty": 1.0} | parameters
         lines = [
-            f"FROM {self._weights(precision)}",
+            f"FROM {weights if isinstance(weights, Path) else self._weights(weights)}",
             f'TEMPLATE """{TEMPLATE.read_text(encoding="utf-8")}"""',
             "PARAMETER stop <|im_end|>",
             *(f"PARAMETER {key} {value}" for key, value in chosen.items() if value is not None),

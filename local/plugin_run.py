@@ -42,7 +42,8 @@ def run_plugin(folder: Path, *options: str, quiet: bool = False) -> tuple[int, s
     """The exit status, and the output if `quiet` kept it from the terminal."""
     # The folder is pytest's root, so that a project around it lends no settings.
     (folder / "pytest.ini").write_text("[pytest]\n", encoding="utf-8")
-    command = [sys.executable, "-m", "pytest", f"--eai-model={MODEL}", *options]
+    only_ours = ("--disable-plugin-autoload", "-p", "eai", "-p", "xdist")
+    command = [sys.executable, "-m", "pytest", *only_ours, f"--eai-model={MODEL}", *options]
     output = subprocess.PIPE if quiet else None
     with subprocess.Popen(
         command, cwd=folder, stdout=output, stderr=subprocess.STDOUT, encoding="utf-8"
