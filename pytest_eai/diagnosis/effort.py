@@ -38,19 +38,22 @@ def effort_finding(pairings: Sequence[Pairing], explained: Set[AttemptKey]) -> F
         return None
     phrases = [_phrase(p.sheet.info.name, lengths[p.sheet.info.name]) for p in short]
     attempts = [attempt for p in short for task in p.baselines for attempt in p.graded(task)]
-    evidence = f"Replies are far shorter than the reference's on the same tasks: {listed(phrases)}."
+    evidence = f"It writes far fewer output tokens on the same tasks (medians): {listed(phrases)}."
     return Finding("short-reasoning", evidence, _REMEDY, attempts, effect="weakens")
 
 
 def _lengths(pairing: Pairing, explained: Set[AttemptKey]) -> LogLengths:
-    """Usage may leave reasoning out, and so may the text. It takes both to show less of it."""
-    by_tokens = list(_log_lengths(pairing, explained, _reported_tokens))
-    by_text = list(_log_lengths(pairing, explained, _text_tokens))
-    if by_tokens:
-        text_disagrees = any(text > 0 for text, _ in by_text) and not _is_far_fewer(by_text)
-        return by_text if text_disagrees else by_tokens
-    shows_reasoning = any(result.evidence.reasoning_chars for result in pairing.sheet.results)
-    return by_text if shows_reasoning else []
+    """By usage, unless that is missing or leaves reasoning out. Then by the text, unless that
+    leaves reasoning out too: hidden reasoning proves nothing."""
+    evidence = [result.evidence for result in pairing.sheet.results]
+    reported = sum(_reported_tokens(e) or 0 for e in evidence)
+    if 2 * reported >= sum(map(_text_tokens, evidence)) and (
+        by_usage := list(_log_lengths(pairing, explained, _reported_tokens))
+    ):
+        return by_usage
+    if any(e.reasoning_chars for e in evidence):
+        return list(_log_lengths(pairing, explained, _text_tokens))
+    return []
 
 
 def _log_lengths(
@@ -84,21 +87,17 @@ def _text_tokens(evidence: Evidence) -> float:
     return evidence.output_chars / CHARS_PER_TOKEN
 
 
-def _is_far_fewer(lengths: LogLengths) -> bool:
-    return mean([ours - theirs for ours, theirs in lengths]) < math.log(_FAR_FEWER)
-
-
 def _is_short(lengths: LogLengths, alpha: float) -> bool:
     """A paired t-test on the logarithms, for a shortfall large enough to matter."""
-    if len(lengths) < 2 or not _is_far_fewer(lengths):
+    shifts = [ours - theirs for ours, theirs in lengths]
+    if len(shifts) < 2 or mean(shifts) >= math.log(_FAR_FEWER):
         return False
     if math.expm1(mean([theirs for _, theirs in lengths])) < _FEWEST_TOKENS:
         return False
-    shifts = [ours - theirs for ours, theirs in lengths]
     error = math.sqrt(variance(shifts) / len(shifts))
     return not error or bool(stdtr(len(shifts) - 1, mean(shifts) / error) <= alpha)
 
 
 def _phrase(name: str, lengths: LogLengths) -> str:
     ours, theirs = (math.expm1(median(side)) for side in zip(*lengths, strict=True))
-    return f"a median of {ours:,.0f} output tokens against {theirs:,.0f} in {name}"
+    return f"{ours:,.0f} in {name} (reference {theirs:,.0f})"

@@ -94,7 +94,7 @@ def sheet_of(
 ) -> Sheet:
     """A planned attempt with no result is skipped. By default, the plan is every task."""
     if repeats is None:
-        repeats = measurement.repeats.get(info.name, 0)
+        repeats = measurement.repeats.get(info.name, 0) if info.tasks else 0
     if tasks is None:
         tasks = [task.id for task in info.tasks]
     found: dict[str, dict[int, AttemptResult]] = defaultdict(dict)

@@ -45,6 +45,7 @@ def obstacles_in(sheet: Sheet, *, needs_repeats: bool = True) -> Iterator[Obstac
     if over_error_budget(sheet.counts["errored"], len(sheet.results)):
         remedy = f"The budget is {ERROR_BUDGET_PERCENT}%: --eai-resume sends them again."
         yield Obstacle("errors", f"{portion('errored')} errored", _both(because("errored"), remedy))
+        return  # what is left of it says little
     if sheet.mostly_copies:
         yield Obstacle(
             "copies",

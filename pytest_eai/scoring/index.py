@@ -27,7 +27,7 @@ def score_eval(pairing: Pairing, *, narrowed: bool = False) -> EvalSummary:
     score = _score(pairing.sheet)
     reference_score = _score(pairing.reference) if pairing.reference else None
     ratio = ratio_figure(score, reference_score) if score and reference_score else None
-    left_out = narrowed and not (pairing.sheet.results and not pairing.sheet.counts["skipped"])
+    left_out = narrowed and (not pairing.sheet.results or pairing.sheet.counts["skipped"] > 0)
     reason = why_no_verdict([pairing], obstacles_of(pairing), narrowed=left_out)
     return eval_summary(pairing, score, ratio, verdict_of(ratio), reason)
 

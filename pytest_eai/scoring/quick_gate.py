@@ -66,7 +66,7 @@ def _obstacles(pairing: Pairing, stopped_early: bool) -> list[Obstacle]:
     if stopped_early:  # the rule counted all that was unfinished in the endpoint's favour
         return [obstacle for obstacle in found if obstacle.kind not in MENDED_BY_RESUMING]
     if not found and not any(baseline.expected for baseline in pairing.baselines.values()):
-        fact = f"the reference solved no {pairing.sheet.info.name} task twice"
+        fact = f"{pairing.sheet.info.name} has no task that the reference solved twice"
         return [Obstacle("zero", fact, "That leaves nothing to compare: run without --eai-quick.")]
     return found
 
@@ -78,7 +78,7 @@ def _eval_summary(
     reason = why_no_verdict([pairing], _obstacles(pairing, stopped_early), narrowed=False)
     whole = pairing.sheet.complete
     if stopped_early and not whole:
-        reason = reason or "the quick gate stopped early."
+        reason = reason or "The quick gate stopped early."
     ratio = paired_ratio(strata) if whole or stopped_early else None
     return eval_summary(
         pairing, None, ratio, "below" if p_value <= _ALPHA_EVAL else "within", reason

@@ -73,8 +73,7 @@ def describe(
 
 def _reference_summary(run: Run, reference: Measurement, sheets: list[Sheet]) -> EndpointSummary:
     pairings = [Pairing(sheet, None) for sheet in sheets]
-    narrowed = run.narrowed and not reference.saved_in
-    comparison = index.compare(pairings, run.rules, narrowed=narrowed)
+    comparison = index.compare(pairings, run.rules, narrowed=run.narrowed)
     return describe(replace(reference, gated=False), comparison)
 
 
