@@ -10,7 +10,7 @@ from pytest_eai.records.values import JsonObject
 
 def rehearse_probe(messages: Sequence[JsonObject], tools: Sequence[JsonObject]) -> Rehearsal | None:
     """Worked out from the messages given, so a truncated prompt has lost its fact."""
-    text = messages[0].get("content")
+    text = next((m.get("content") for m in reversed(messages) if m["role"] == "user"), None)
     if not isinstance(text, str):
         return None
     if text.endswith(prompts.RECALL_QUESTION):
@@ -24,5 +24,7 @@ def rehearse_probe(messages: Sequence[JsonObject], tools: Sequence[JsonObject]) 
         if text == prompt.text and tools:
             if messages[-1]["role"] == "tool":
                 return Rehearsal(str(messages[-1].get("content")))
-            return Rehearsal(calls=tuple((prompt.name, arguments) for arguments in prompt.calls))
+            return Rehearsal(
+                calls=tuple((prompt.tool.name, arguments) for arguments in prompt.calls)
+            )
     return None

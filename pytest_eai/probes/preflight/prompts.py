@@ -1,8 +1,10 @@
 """What preflight asks. Each is easy enough for a very small model, and short but for `recall`."""
 
 import itertools
+import json
 from dataclasses import dataclass
 
+from pytest_eai.records.reply import Reply, ToolCall
 from pytest_eai.records.values import JsonObject
 
 
@@ -21,28 +23,60 @@ def _tool(name: str, description: str, **properties: JsonObject) -> JsonObject:
     return {"type": "function", "function": function}
 
 
+def with_result(reply: Reply, result: str) -> list[JsonObject]:
+    """A reply that makes one call, and the call's result."""
+    (call,) = reply.tool_calls
+    return [reply.as_message(), {"role": "tool", "tool_call_id": call.id, "content": result}]
+
+
 @dataclass(frozen=True)
-class ToolPrompt:
-    text: str
-    tool: JsonObject
-    calls: tuple[JsonObject, ...]  # the arguments of each right call
+class Tool:
+    definition: JsonObject
+    # One worked example as earlier turns. Without it, a very small model hardly ever calls.
+    asked: str
+    arguments: JsonObject
+    result: str
 
     @property
     def name(self) -> str:
-        return str(self.tool["function"]["name"])
+        return str(self.definition["function"]["name"])
+
+    def called(self, call_id: str, arguments: JsonObject) -> Reply:
+        return Reply(tool_calls=(ToolCall(call_id, self.name, json.dumps(arguments)),))
+
+    def example(self) -> list[JsonObject]:
+        turn = with_result(self.called("example01", self.arguments), self.result)
+        return [*said(self.asked), *turn, Reply(self.result).as_message()]
 
 
-_WEATHER = _tool("get_weather", "Get the temperature in one city.", city={"type": "string"})
-_PARCEL = _tool(
-    "send_parcel",
-    "Send a parcel.",
-    zip_code={"type": "string"},
-    weight={"type": "integer"},
-    express={"type": "boolean"},
-    items={"type": "array", "items": {"type": "string"}},
+@dataclass(frozen=True)
+class ToolPrompt:
+    text: str
+    tool: Tool
+    calls: tuple[JsonObject, ...]  # the arguments of each right call
+
+
+_WEATHER = Tool(
+    _tool("get_weather", "Get the temperature in one city.", city={"type": "string"}),
+    "Get the temperature in Lima.",
+    {"city": "Lima"},
+    "It is 19 degrees in Lima.",
+)
+_PARCEL = Tool(
+    _tool(
+        "send_parcel",
+        "Send a parcel.",
+        zip_code={"type": "string"},
+        weight={"type": "integer"},
+        express={"type": "boolean"},
+        items={"type": "array", "items": {"type": "string"}},
+    ),
+    'Send a parcel to zip code "10001" with weight 2, express false and items ["pen"].',
+    {"zip_code": "10001", "weight": 2, "express": False, "items": ["pen"]},
+    "Sent.",
 )
 
-SINGLE = ToolPrompt("What is the temperature in Paris?", _WEATHER, ({"city": "Paris"},))
+SINGLE = ToolPrompt("Get the temperature in Paris.", _WEATHER, ({"city": "Paris"},))
 PARALLEL = ToolPrompt(
     "Get the temperature in Rome and the temperature in Oslo. Make both calls at once.",
     _WEATHER,
@@ -55,7 +89,7 @@ TYPED = ToolPrompt(
 )
 TOOL_PROMPTS = (SINGLE, PARALLEL, TYPED)
 
-TEMPERATURE = "23"
+TEMPERATURE = "37"  # not one that a model would guess
 TOOL_RESULT = f"It is {TEMPERATURE} degrees in Paris."
 
 # Problem and answer. They reward thought, yet take a few hundred tokens of it.

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +31,8 @@ _CALLS = {
     "typed call": prompts.TYPED,
 }
 _LONGEST_INLINE_BODY = 1500
+
+_Pending = Callable[[], Awaitable[Finding]]
 
 
 async def run_preflight(
@@ -76,35 +78,38 @@ class _Examination:
         self._own = own
         self._reference = reference
         self._body_dir = body_dir
+        # On few slots a check's tries then follow each other, and hit the server's prompt cache.
+        self._running = asyncio.Semaphore(own.subject.concurrency)
 
     async def checks(self, longest: int) -> tuple[Check, ...]:
         subject = self._own.subject
         reference = self._reference.subject if self._reference else None
-        pending: dict[str, Awaitable[Finding]] = {
-            "reasoning": check_reasoning(self._own, self._reference),
-            "reasoning effort": check_effort(self._own, self._reference),
+        pending: dict[str, _Pending] = {
+            "reasoning": partial(check_reasoning, self._own, self._reference),
+            "reasoning effort": partial(check_effort, self._own, self._reference),
         }
         for name, prompt in _CALLS.items():
             for mode, streamed in (("streamed", True), ("unstreamed", False)):
-                pending[f"{name}, {mode}"] = check_calls(
-                    subject, reference, prompt=prompt, streamed=streamed
+                pending[f"{name}, {mode}"] = partial(
+                    check_calls, subject, reference, prompt=prompt, streamed=streamed
                 )
         lengths = LengthChecks(subject, reference, longest)
         pending |= {
-            "tool result": check_result_turn(subject, reference),
-            "output limit": check_output(subject, reference),
-            "recall": lengths.recall(),
-            "prompt tokens": lengths.prompt_tokens(),
+            "tool result": partial(check_result_turn, subject, reference),
+            "output limit": partial(check_output, subject, reference),
+            "recall": lengths.recall,
+            "prompt tokens": lengths.prompt_tokens,
         }
         checks = await asyncio.gather(*(self._check(*item) for item in pending.items()))
         return (_accepted(subject.settings), *checks)
 
-    async def _check(self, name: str, pending: Awaitable[Finding]) -> Check:
-        began = time.monotonic()
-        try:
-            finding = await pending
-        except NoReply as no_reply:
-            finding = Finding("unmeasured", str(no_reply), no_reply.request)
+    async def _check(self, name: str, check: _Pending) -> Check:
+        async with self._running:
+            began = time.monotonic()
+            try:
+                finding = await check()
+            except NoReply as no_reply:
+                finding = Finding("unmeasured", str(no_reply), no_reply.request)
         curl = self._curl(name, finding.request) if finding.request else None
         return Check(name, finding.status, finding.detail, curl, time.monotonic() - began)
 

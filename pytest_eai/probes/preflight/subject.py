@@ -49,6 +49,7 @@ class Subject:
         self.profile = profile
         self.settings = settings
         self.thinks = profile.expects_reasoning or bool(settings.reasons)
+        self.concurrency = concurrency
         self._slots = asyncio.Semaphore(concurrency)
         self._fatal: Failure | None = None
 

@@ -8,7 +8,7 @@ from pytest_eai.probes.preflight import prompts
 from pytest_eai.probes.preflight.prompts import ToolPrompt
 from pytest_eai.probes.preflight.subject import Question, Subject
 from pytest_eai.probes.preflight.trial import Finding, Miss, Trial, Weight, attempt, weigh
-from pytest_eai.records.reply import Reply, ToolCall
+from pytest_eai.records.reply import Reply
 from pytest_eai.records.values import JsonObject
 
 _PARSER = "Check the server's tool-call parser and chat template"
@@ -40,20 +40,15 @@ async def check_result_turn(subject: Subject, reference: Subject | None) -> Find
     # The endpoint's own call, where it made one: its ids and reasoning must be taken back.
     reply = exchange.reply
     if reply is None or opening.miss_in(exchange):
-        call = ToolCall("call00001", prompts.SINGLE.name, json.dumps(prompts.SINGLE.calls[0]))
-        reply = Reply(tool_calls=(call,))
-    result = {
-        "role": "tool",
-        "tool_call_id": reply.tool_calls[0].id,
-        "content": prompts.TOOL_RESULT,
-    }
-    messages = [*opening.question.messages, reply.as_message(), result]
+        reply = prompts.SINGLE.tool.called("call00001", prompts.SINGLE.calls[0])
+    messages = [*opening.question.messages, *prompts.with_result(reply, prompts.TOOL_RESULT)]
     trial = Trial(replace(opening.question, messages=messages), _inspect_result_turn)
     return await weigh(await attempt(subject, trial), reference, "the answer uses the result")
 
 
 def _call_trial(prompt: ToolPrompt, streamed: bool) -> Trial:
-    question = Question(prompts.said(prompt.text), [prompt.tool], streamed)
+    messages = [*prompt.tool.example(), *prompts.said(prompt.text)]
+    question = Question(messages, [prompt.tool.definition], streamed)
     return Trial(question, partial(_inspect_calls, prompt))
 
 
@@ -69,8 +64,8 @@ def _inspect_calls(prompt: ToolPrompt, reply: Reply) -> Miss | None:
         arguments = call.parsed_arguments()
         if arguments is None:
             return Miss(Weight.SIGN, f"arguments are not JSON: {_quoted(call.arguments)}", _PARSER)
-        if call.name != prompt.name:
-            return Miss(Weight.SLIP, f"a call to {_quoted(call.name)}, not {prompt.name}", _PARSER)
+        if call.name != prompt.tool.name:
+            return Miss(Weight.SLIP, f"a call to the unknown tool {_quoted(call.name)}", _PARSER)
         made.append(arguments)
     return _inspect_arguments(prompt, made)
 
