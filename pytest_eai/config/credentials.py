@@ -39,6 +39,8 @@ def secrets_in_headers(headers: Mapping[str, str]) -> Iterator[str]:
         if _SECRET_NAME.search(name):
             # A server that echoes `Bearer abc` may leave out the scheme.
             yield re.sub(r"^[A-Za-z-]+ +", "", value)
+        if name.lower() == "cookie":
+            yield from (cookie.partition("=")[2] for cookie in value.split(";"))
 
 
 def secrets_in_body(value: object, name: str = "") -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
+from pytest_eai.config.places import is_one_line
 from pytest_eai.config.yaml_file import Bare
 from pytest_eai.records.values import JsonObject
 
@@ -53,7 +54,7 @@ def _json_object(read_bare: Callable[[str], object]) -> AfterValidator:
 def _one_line(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be empty")
-    if not text.isprintable():
+    if not is_one_line(text):
         raise ValueError("must not hold a line break or a control character")
     return text
 

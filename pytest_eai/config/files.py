@@ -10,6 +10,8 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has the folder inside the package, and a checkout has it beside.
 SHIPPED = _PACKAGE / "evals" if (_PACKAGE / "evals").is_dir() else _PACKAGE.parent / "evals"
 
+CODE_FENCE = "this is a Markdown code fence. Remove it"
+
 
 def read_text(path: Path, limit: int) -> str:
     """The file's text, without a byte order mark."""

@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_eai.config.files import read_text
+from pytest_eai.config.files import CODE_FENCE, read_text
 from pytest_eai.config.limits import MAX_NESTING, MAX_TASK_FILE_BYTES, TOO_DEEP
 from pytest_eai.config.places import Place
 from pytest_eai.records.values import JsonObject
 
 _ONE_A_LINE = "Each line must be one whole JSON object"
+_LAST_COMMA = re.compile(r",\s*([]}]|$)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -38,17 +39,32 @@ def _parse(line: str, place: Place) -> JsonObject:
     try:
         entry = json.loads(line.rstrip(), object_pairs_hook=_without_doubles)
     except json.JSONDecodeError as error:
-        cause = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
-        raise place.error(f"{cause}. {_ONE_A_LINE}") from None
+        words = re.sub("( starting)? at$", "", error.msg)
+        cause = f"not valid JSON at column {error.colno}: {words}"
+        raise place.error(_known_slip(line, error.pos) or f"{cause}. {_ONE_A_LINE}") from None
     except RecursionError:
         raise place.error(TOO_DEEP) from None
     except ValueError as error:
         raise place.error(str(error)) from None
     if not isinstance(entry, dict):
-        raise place.error(f"this is not an object. {_ONE_A_LINE}")
+        raise place.error(_known_slip(line, 0) or f"this is not an object. {_ONE_A_LINE}")
     if cause := _unsendable(entry, depth=1):
         raise place.error(cause)
     return entry
+
+
+def _known_slip(line: str, position: int) -> str | None:
+    start = line.lstrip()
+    if start.startswith("```"):
+        return CODE_FENCE
+    if start.startswith(("#", "//")):
+        return "JSON Lines has no comments. Put remarks under a task's `meta` key"
+    if start.startswith("["):
+        return f"this is a JSON array. {_ONE_A_LINE}, as `jq -c '.[]'` writes them"
+    # Python versions differ on whether the error is at the comma or just after it.
+    if any(found.start() <= position < found.end() for found in _LAST_COMMA.finditer(line)):
+        return "JSON allows no comma after the last item"
+    return None
 
 
 def _without_doubles(pairs: list[tuple[str, Any]]) -> JsonObject:

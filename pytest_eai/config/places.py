@@ -1,6 +1,7 @@
 """Where a value stands in a file, and the words that error messages share."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,8 @@ from pytest_eai.records.errors import UsageError
 Keys = tuple[str | int, ...]
 
 _MOST_LISTED = 20
+# Controls, line separators and the marks that reorder text. Not the joiner inside an emoji.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,13 @@ class Place:
 def _step(key: str | int) -> str:
     if isinstance(key, int):
         return f"[{key}]"
-    return f".{key}" if key.isprintable() and key else f".{key!r}"
+    # With no space after its colon, a key takes in the URL that follows, password and all.
+    shown = re.sub(r"://.*", "://...", key, flags=re.DOTALL)
+    return f".{shown}" if is_one_line(shown) else f".{shown!r}"
+
+
+def is_one_line(text: str) -> bool:
+    return bool(text) and not _CONTROL.search(text)
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:

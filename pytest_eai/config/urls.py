@@ -27,9 +27,11 @@ def read_url(text: str, place: Place) -> Address:
         valid = parts.hostname and parts.hostname.encode("idna") and parts.port != 0
     except ValueError:
         valid = False
-    if not valid or "#" in url:
+    # An @ after the host is the end of a password that a / or a ? has cut short.
+    if not valid or "#" in url or "@" in parts.path + parts.query:
         raise place.error(
-            "the URL needs a valid host and port, and no #. In a password, percent-encode / ? # ["
+            "the URL needs a valid host and port, and no # or @ after them. "
+            "In a password, percent-encode / ? # [ and ]"
         )
     path = parts.path.rstrip("/").removesuffix("/chat/completions").rstrip("/")
     host = parts.netloc.rpartition("@")[2]

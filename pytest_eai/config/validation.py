@@ -25,7 +25,7 @@ _EXPECTED = {
 _RANGES = {
     "greater_than": "must be more than {gt:g}, not {input}",
     "greater_than_equal": "must be at least {ge:g}, not {input}",
-    "less_than_equal": "must be at most {le:,}, not {input}",
+    "less_than_equal": "must be at most {le:,.0f}, not {input}",
     "literal_error": "must be {expected}",
     "missing": "this key is missing",
     "string_too_short": "must not be empty",

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from pytest_eai.config.files import read_text
+from pytest_eai.config.files import CODE_FENCE, read_text
 from pytest_eai.config.limits import (
     MAX_NESTING,
     MAX_YAML_BYTES,
@@ -29,6 +29,8 @@ _TOO_MANY = (
     f"with its aliases expanded, the file has more than {MAX_YAML_VALUES:,} values "
     f"or {MAX_YAML_CHARACTERS:,} characters, which is the limit"
 )
+# Text copied from a web page has them, in its indentation or after a key.
+_NO_BREAK_SPACE = re.compile(r"^[ -]*([\w.-]+:)?\xa0", re.MULTILINE)
 # The parser quotes aliases and tags, and a pasted key that starts with * or ! is read as one.
 _QUOTED = re.compile(r""" ?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _TOKEN = re.compile(r"'(\\?.|<[a-z ]+>)'|\"'\"")
@@ -40,6 +42,9 @@ class Bare(str):
 
 def read_yaml(path: Path) -> tuple[Any, Place]:
     text = read_text(path, MAX_YAML_BYTES)
+    if found := _NO_BREAK_SPACE.search(text):
+        place = Place.on_line(path, text.count("\n", 0, found.start()) + 1)
+        raise place.error("YAML does not take a no-break space here. Use an ordinary space")
     try:
         root = _Composer(text, path).get_single_node()
     except yaml.MarkedYAMLError as error:
@@ -65,6 +70,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> UsageEr
     place = Place.on_line(path, mark.line + 1)
     if text[mark.index : mark.index + 1] == "\t":
         return place.error("a tab is not allowed here. Use spaces")
+    if text.startswith("```", mark.index):
+        return place.error(CODE_FENCE)
     if text[max(mark.index - 1, 0) : mark.index + 1] == "${":
         return place.error('inside {...} or [...], a variable needs quotes: "${NAME}"')
     words = ", ".join(filter(None, (error.context, error.problem)))
@@ -87,6 +94,16 @@ class _Composer(yaml.BaseLoader):
         if kind is yaml.ScalarNode and implicit[0]:
             return _BARE
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+
+    def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        """Joins a surrogate pair, which is how a file written as JSON spells an emoji."""
+        try:
+            token: yaml.ScalarToken = super().scan_flow_scalar(style)  # type: ignore[no-untyped-call]
+            token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except (ValueError, OverflowError):
+            place = Place.on_line(self._path, self.line + 1)
+            raise place.error("an escape here stands for no valid character") from None
+        return token
 
     def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
         self._depth += 1
@@ -156,8 +173,6 @@ class _Expansion:
             cause = TOO_DEEP
         elif self._values > MAX_YAML_VALUES or self._characters > MAX_YAML_CHARACTERS:
             cause = _TOO_MANY
-        elif isinstance(node, yaml.ScalarNode) and re.search("[\0\ud800-\udfff]", node.value):
-            cause = "an escape here stands for no valid character"
         else:
             return
         raise Place.on_line(self._path, _line(node)).error(cause)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_eai.config.places import suggestion
+from pytest_eai.config.places import is_one_line, suggestion
 from pytest_eai.kinds.base import Kind
 from pytest_eai.kinds.task_file import entry_error, narrowed
 from pytest_eai.records.errors import EaiError
@@ -57,7 +57,7 @@ def _check(tasks: Sequence[Task], spec: EvalSpec) -> None:
     for task in tasks:
         if not isinstance(task, Task):
             raise TypeError(f"load() must return Task objects, not {type(task).__name__}")
-        if not (isinstance(task.id, str) and task.id and task.id.isprintable()):
+        if not (isinstance(task.id, str) and is_one_line(task.id)):
             raise ValueError(f"a task's id must be one line of text, not {task.id!r}")
     task_id, count = Counter(task.id for task in tasks).most_common(1)[0]
     if count > 1:

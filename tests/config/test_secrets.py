@@ -1,0 +1,93 @@
+import base64
+import traceback
+
+import pytest
+
+from pytest_eai.records.errors import UsageError
+from tests.config.samples import URL, one_endpoint
+
+SECRET = "gsk_9fQ2xLm47TbZ81kVd03RwYcA"
+
+
+def with_user(user):
+    return URL.replace("//", f"//{user}@")
+
+
+def test_a_urls_password_becomes_basic_authorization(targets):
+    (endpoint,) = targets(one_endpoint(url=with_user("ann:p%40ss-word"))).endpoints
+    token = base64.b64encode(b"ann:p@ss-word").decode()
+    assert endpoint.base_url == URL
+    assert endpoint.headers == {"Authorization": f"Basic {token}"}
+    assert set(endpoint.secrets) == {token, "p%40ss-word", "p@ss-word"}
+
+
+def test_a_key_wins_over_a_urls_password_and_both_are_secret(targets, monkeypatch):
+    monkeypatch.setenv("KEY", SECRET)
+    text = one_endpoint("api_key_env: KEY", url=with_user("ann:pass-word"))
+    (endpoint,) = targets(text).endpoints
+    assert endpoint.headers == {}
+    assert {SECRET, "pass-word"} <= set(endpoint.secrets)
+
+
+@pytest.mark.parametrize(
+    ("text", "variable"),
+    [
+        (one_endpoint(f"headers: {{X-Api-Key: {SECRET}}}"), None),
+        (one_endpoint(f"headers: {{Authorization: Bearer {SECRET}}}"), None),
+        (one_endpoint(f"headers: {{Cookie: a=b; id={SECRET}}}"), None),
+        (one_endpoint("headers: {X-Tenant: 'id ${HELD}'}"), "HELD"),
+        (one_endpoint(f"extra_body: {{byok: {{api_key: {SECRET}}}}}"), None),
+        (one_endpoint(url=with_user(SECRET)), None),
+        (one_endpoint(url=with_user("ann:${HELD}")), "HELD"),
+        (one_endpoint(url=f"{URL}?api-version=1&key={SECRET}"), None),
+        (one_endpoint(url=URL + "?t=${HELD}"), "HELD"),
+    ],
+)
+def test_secrets_are_listed_and_kept_out_of_reprs(targets, monkeypatch, text, variable):
+    monkeypatch.setenv("HELD", SECRET)
+    found = targets(text)
+    assert found.endpoints[0].secrets[SECRET] == variable
+    assert SECRET not in repr(found)
+
+
+def test_ordinary_values_are_not_secrets(targets, monkeypatch):
+    monkeypatch.setenv("WHERE", URL + "?api-version=2026-01-01")
+    lines = ("headers: {X-Team: evals}", "extra_body: {stop_token: END}")
+    assert targets(one_endpoint(*lines, url="${WHERE}")).endpoints[0].secrets == {}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        one_endpoint(f"api_key: {SECRET}"),
+        one_endpoint(f"api_key_env: {SECRET}"),
+        one_endpoint(f"api_key_env: sk-{SECRET}"),
+        one_endpoint("api_key_env: ${HELD}"),
+        one_endpoint("api_key_env: BROKEN"),
+        one_endpoint(f"{SECRET}:"),
+        one_endpoint(f"price: {{key:{SECRET}}}"),
+        one_endpoint(f"retries: {SECRET}"),
+        one_endpoint(f"headers: Bearer {SECRET}"),
+        one_endpoint(f"headers: [{SECRET}]"),
+        one_endpoint(f"headers: {{Authorization Bearer {SECRET}}}"),
+        one_endpoint(f"headers: {{{SECRET}}}"),
+        one_endpoint(f"headers: {{X-Key: '{SECRET}}}"),
+        one_endpoint(f"headers: {{X-Key: *{SECRET}}}"),
+        one_endpoint(f"headers: {{X-Key: !{SECRET} }}"),
+        one_endpoint(f"headers: {{X-Key: !{SECRET}!a b}}"),
+        one_endpoint(f"headers: {{X-Key: {SECRET}: }}"),
+        one_endpoint("headers: {X-Key: '${BROKEN}'}"),
+        one_endpoint(url=f"ftp://ann:{SECRET}@host"),
+        one_endpoint(url=f"http://ann:{SECRET}/x@host"),
+        one_endpoint(url=f"http://ann:12/{SECRET}@host"),
+        one_endpoint(url=f"http://ann:[{SECRET}@host"),
+        one_endpoint() + f"    reference: {with_user(f'ann:{SECRET}')}",
+        f"models: {{m: {{endpoints: {{a:{with_user(f'ann:{SECRET}')}}}}}}}",
+    ],
+)
+def test_no_error_quotes_a_secret(targets, monkeypatch, text):
+    monkeypatch.setenv("HELD", SECRET)
+    monkeypatch.setenv("BROKEN", f"{SECRET}\nmore")
+    with pytest.raises(UsageError, match=r"endpoints\.yaml, line \d") as caught:
+        targets(text)
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
