@@ -34,6 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--eai-json", metavar="FILE", help="write the JSON report")
     add("--eai-html", metavar="FILE", help="write the HTML report")
     add("--eai-markdown", metavar="FILE", help="write the Markdown report")
+    add("--eai-strict-junit", action="store_true", help="leave properties out of JUnit cases")
 
     add("--eai-dir", metavar="DIR", default=".eai", help="the store (default: .eai)")
     add("--eai-resume", action="store_true", help="go on with this plan's last unfinished run")

@@ -1,4 +1,23 @@
+import sys
+
+import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def keep_libraries_imported(tmp_path_factory):
+    """pytester forgets every module that a run imported. numpy cannot be imported twice, and the
+    rest is slow to, so it forgets only the files that a test wrote."""
+    written = str(tmp_path_factory.getbasetemp())
+
+    def forget_written_modules(_snapshot):
+        for name, module in list(sys.modules.items()):
+            if str(vars(module).get("__file__")).startswith(written):
+                del sys.modules[name]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("_pytest.pytester.SysModulesSnapshot.restore", forget_written_modules)
+        yield

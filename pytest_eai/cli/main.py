@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -42,5 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except EaiError as error:
         print(f"eai: {error}", file=sys.stderr)
         return ExitStatus.USAGE
+    except BrokenPipeError:
+        # The reader, such as `head`, has enough. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ExitStatus.PASSED
     except KeyboardInterrupt:
         return ExitStatus.INTERRUPTED

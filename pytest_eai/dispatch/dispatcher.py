@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 from pytest_eai.dispatch.background import BackgroundLoop, TaskSet
 from pytest_eai.dispatch.budget import Budget
@@ -17,11 +18,13 @@ from pytest_eai.dispatch.messages import Setup
 from pytest_eai.dispatch.progress import Progress
 from pytest_eai.dispatch.runner import Runner
 from pytest_eai.dispatch.workers import Workers
-from pytest_eai.judge.client import Judge
 from pytest_eai.planning.plan import Plan
 from pytest_eai.records.attempt import AttemptResult, Outcome
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.store.run_log import RunLog
+
+if TYPE_CHECKING:
+    from pytest_eai.judge.client import Judge
 
 # Results are handed on in batches, since every wake-up of pytest's thread costs CPU.
 TICK_SECONDS = 0.25
@@ -39,7 +42,7 @@ class Dispatcher:
         log: RunLog,
         background: BackgroundLoop,
         *,
-        judge: Judge | None,
+        judge: "Judge | None",
         budget: float | None,
         wake: Callable[[], None],
     ) -> None:

@@ -16,7 +16,6 @@ from pytest_eai.probes.drift import sample_drift
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
 from pytest_eai.records.reply import RequestFailed
 from pytest_eai.records.run import REFERENCE, Measurement
-from pytest_eai.scoring.quick import EarlyStop
 from pytest_eai.wire.negotiation import check_alive, merge_settings, negotiate
 
 
@@ -36,6 +35,8 @@ class Lane:
         self._pace = Pace(plan.expected)
         self._early_stop = None
         if plan.run.method == "quick" and plan.run.reference and not plan.run.narrowed:
+            from pytest_eai.scoring.quick import EarlyStop  # loads scipy
+
             self._early_stop = EarlyStop(plan.run.suite, plan.run.reference, plan.run.rules)
 
         log = ledger.log

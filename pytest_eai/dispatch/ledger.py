@@ -3,15 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from pytest_eai.dispatch.background import TaskSet
 from pytest_eai.dispatch.budget import Budget
 from pytest_eai.dispatch.messages import Finished
-from pytest_eai.judge.client import Judge
 from pytest_eai.records.attempt import AttemptKey, AttemptResult, Outcome
 from pytest_eai.records.errors import StoreError
 from pytest_eai.records.task import Judgement, JudgeQuestion, Task
 from pytest_eai.store.run_log import RunLog
+
+if TYPE_CHECKING:
+    from pytest_eai.judge.client import Judge
 
 _JUDGED: dict[bool | None, Outcome] = {True: "correct", False: "wrong", None: "ungraded"}
 
@@ -20,7 +23,7 @@ class Ledger:
     def __init__(
         self,
         log: RunLog,
-        judge: Judge | None,
+        judge: "Judge | None",
         budget: Budget,
         announce: Callable[[AttemptResult, str | None], None],
     ) -> None:

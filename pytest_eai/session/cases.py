@@ -20,6 +20,15 @@ class CaseStatus:
         return None if category is None else (category, "", "")
 
 
+class StrictJUnit:
+    """The schema of Jenkins's xUnit plugin allows no properties in a test case."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.nodeid.startswith(node_id("")):
+            report.user_properties.clear()
+
+
 def log_cases(session: pytest.Session, cases: Iterable[Case]) -> None:
     should_fail = session.shouldfail
     for case in cases:
@@ -32,7 +41,7 @@ def log_conclusion(config: pytest.Config, conclusion: Conclusion) -> None:
     status: Literal["passed", "skipped"] = "skipped" if conclusion.skip_reason else "passed"
     message = conclusion.skip_reason or ""
     case = Case(conclusion.name, status, message, conclusion.properties, conclusion.seconds)
-    _log(config, case, eai_result=conclusion.encoded)
+    _log(config, case, **conclusion.report_fields)
 
 
 def _log(config: pytest.Config, case: Case, **extra: str) -> None:

@@ -9,7 +9,7 @@ from pytest_eai.planning.plan import Plan
 from pytest_eai.planning.planner import make_plan
 from pytest_eai.planning.targets import find_targets
 from pytest_eai.records.errors import UsageError
-from pytest_eai.session.cases import CaseStatus
+from pytest_eai.session.cases import CaseStatus, StrictJUnit
 from pytest_eai.session.dry_runs import CollectingOnly, Forecasting
 from pytest_eai.session.ending import treat_sigterm_as_ctrl_c
 from pytest_eai.session.finish import Finish
@@ -33,6 +33,8 @@ def start_controller(config: pytest.Config) -> None:
         if options.plan or options.preflight or options.drift:
             without_workers(config)
         plugins = _plugins_for(config, options, cleanup)
+    if config.option.eai_strict_junit:
+        plugins.append(StrictJUnit())
     for plugin in (*plugins, CaseStatus()):
         config.pluginmanager.register(plugin, f"eai-{type(plugin).__name__}")
 

@@ -35,6 +35,11 @@ class Conclusion:
     seconds: float
     skip_reason: str | None
 
+    @property
+    def report_fields(self) -> dict[str, str]:
+        """As attributes of a report they cross to the controller, and stay out of JUnit."""
+        return {"eai_result": self.encoded, "eai_outcome": self.properties["outcome"]}
+
 
 class AttemptItem(pytest.Item):
     conclusion: Conclusion | None = None
@@ -92,7 +97,7 @@ class Collection:
         report = yield
         if isinstance(item, AttemptItem) and item.conclusion and report.when == "call":
             report.duration = item.conclusion.seconds
-            vars(report)["eai_result"] = item.conclusion.encoded
+            vars(report).update(item.conclusion.report_fields)
             item.conclusion = None
         return report
 

@@ -8,7 +8,6 @@ import pytest
 
 from pytest_eai.dispatch.background import BackgroundLoop
 from pytest_eai.dispatch.dispatcher import Dispatcher
-from pytest_eai.judge.client import Judge
 from pytest_eai.planning.options import Options
 from pytest_eai.planning.plan import Plan
 from pytest_eai.records.attempt import AttemptResult
@@ -33,6 +32,8 @@ class Measuring:
         self._background = cleanup.enter_context(closing(BackgroundLoop()))
         self._judge = None
         if plan.judge:
+            from pytest_eai.judge.client import Judge  # loads openai
+
             judge = self._judge = Judge(plan.judge)
             cleanup.callback(lambda: self._background.submit(judge.aclose()).result())
             self._background.submit(judge.check()).result()

@@ -36,9 +36,8 @@ class Reporter:
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> object:
         """Counts attempts by outcome. Only -v prints a line for each: progress has its own."""
-        if "eai_result" not in vars(report):
+        if not (outcome := vars(report).get("eai_outcome")):
             return None
-        outcome = str(dict(report.user_properties)["outcome"])
         if self._config.get_verbosity(pytest.Config.VERBOSITY_TEST_CASES) <= 0:
             return outcome, "", ""
         return outcome, "", (outcome.upper(), {_COLORS.get(outcome, "yellow"): True})

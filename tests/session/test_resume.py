@@ -1,0 +1,153 @@
+import os
+import random
+import signal
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+
+from pytest_eai.simulator.deployment import Deployment
+from tests.session.harness import (
+    ATTEMPTS,
+    LOSSY,
+    PERFECT,
+    text_of,
+    wait_until,
+    with_and_without_workers,
+)
+
+PRICE = {"price": {"input": 0, "output": 1000}}
+
+
+def stop_after(project, attempts, how, *options):
+    """Signals a run, as a terminal or a CI runner would, once `tried` got so many attempts."""
+    with project.spawn("--eai-resume", *options) as process:
+        try:
+            wait_until(lambda: project.attempts_sent("tried") >= attempts, process)
+            how(process.pid)
+            output = process.communicate(timeout=60)[0]
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    return process.returncode, output
+
+
+@with_and_without_workers
+@pytest.mark.parametrize(
+    "how",
+    [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)],
+    ids=["ctrl-c", "sigterm"],
+)
+def test_a_signal_exits_2_says_how_to_go_on_and_loses_nothing(project, workers, how):
+    simulator = project.serve(tried=replace(PERFECT, latency=0.3))
+    status, output = stop_after(project, 6, how, "--eai-concurrency=2", *workers)
+    assert status == 2
+    assert "--eai-resume" in output
+    assert "Traceback" not in output
+    assert project.endpoint("tried")["gate"] == "undecided"
+    assert len(project.cases()) == 2 * ATTEMPTS + 1
+
+    simulator.redeploy("tried", PERFECT)
+    result = project.run("--eai-resume")
+    assert result.ret == 0
+    assert "was resumed on" in text_of(result)
+    assert project.attempts_sent("tried") <= ATTEMPTS + 2
+    assert len(project.cases()) == 2 * ATTEMPTS + 1
+
+
+@with_and_without_workers
+def test_killed_again_and_again_it_ends_as_an_unbroken_run_would(project, workers):
+    project.write_suite(tasks=20, repeats=4)
+    in_flight, attempts = 4, 160
+    tried = Deployment(latency=0.04, latency_spread=0.5, reasoning_tokens=20)
+    project.serve(reference=tried, tried=tried)
+    options = [f"--eai-concurrency={in_flight}", *workers]
+    for point in sorted(random.Random(len(workers)).sample(range(1, attempts - 30), 4)):
+        before = project.simulator.stats("tried")
+        point = max(point, before.attempts + 1)
+        stop_after(project, point, lambda pid: os.killpg(pid, signal.SIGKILL), *options)
+    project.run("--eai-resume", *options)
+    resumed = project.report()
+    for name in ("reference", "tried"):
+        assert project.attempts_sent(name) <= attempts + 4 * in_flight
+
+    project.run("--eai-concurrency=32")
+    unbroken = project.report()
+    assert resumed["reference"]["evals"] == unbroken["reference"]["evals"]
+    assert resumed["endpoints"][0]["evals"] == unbroken["endpoints"][0]["evals"]
+
+
+def interrupted_by_lack_of_credit(project, then=LOSSY, *options):
+    simulator = project.serve(tried=replace(LOSSY, credit_for=20))
+    assert project.run("--eai-resume", "--eai-concurrency=1", *options).ret == 10
+    simulator.redeploy("tried", then)
+    return project.outcomes("tried")
+
+
+def test_a_wrong_answer_is_never_drawn_again(project):
+    first = interrupted_by_lack_of_credit(project, then=PERFECT)
+    assert {"wrong", "skipped"} <= set(first)
+    asked_of_reference = project.simulator.stats("reference").requests
+    project.run("--eai-resume")
+    assert project.outcomes("tried") == [o.replace("skipped", "correct") for o in first]
+    assert project.simulator.stats("reference").requests == asked_of_reference
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda project: ["--eai-build=next"],
+        lambda project: project.configure(tried={"model": "another"}),
+        lambda project: project.configure(tried={"extra_body": {"top_k": 5}}),
+        lambda project: project.configure(tried={"headers": {"X-Route": "canary"}}),
+        lambda project: project.simulator.redeploy(
+            "tried", replace(PERFECT, refuse=("temperature",))
+        ),
+        lambda project: project.write_suite(tasks=5),
+    ],
+    ids=["build", "model", "body", "header", "negotiated", "tasks"],
+)
+def test_attempts_of_another_plan_are_never_mixed_in(project, change):
+    assert "wrong" in interrupted_by_lack_of_credit(project, then=PERFECT)
+    project.run("--eai-resume", *change(project) or ())
+    assert set(project.outcomes("tried")) == {"correct"}
+
+
+def test_a_new_key_does_not_stand_in_the_way(project, monkeypatch):
+    interrupted_by_lack_of_credit(project)
+    monkeypatch.setenv("NEW_KEY", "sk-a-new-key")
+    project.configure(tried={"api_key_env": "NEW_KEY"})
+    assert "was resumed on" in text_of(project.run("--eai-resume"))
+
+
+def test_a_finished_run_is_not_resumed(project):
+    simulator = project.serve(tried=PERFECT)
+    assert project.run("--eai-resume").ret == 0
+    simulator.redeploy("tried", LOSSY)
+    assert project.run("--eai-resume").ret == 1
+
+
+def test_errors_that_cost_the_verdict_leave_the_run_unfinished(project):
+    simulator = project.serve(tried=replace(PERFECT, cut_streams=0.2))
+    project.configure(tried={"retries": 0})
+    assert project.run("--eai-concurrency=1").ret == 10
+    missing = ATTEMPTS - project.outcomes("tried").count("correct")
+    assert "errored" in project.outcomes("tried")
+    before = project.attempts_sent("tried")
+    simulator.redeploy("tried", PERFECT)
+    assert project.run("--eai-resume").ret == 0
+    assert project.attempts_sent("tried") == before + missing
+
+
+def test_a_budget_stops_the_run_ready_to_resume(project):
+    project.serve(tried=PERFECT)
+    project.configure(tried=PRICE)
+    project.run()
+    whole_cost = project.endpoint("tried")["spend"]["dollars"]
+
+    result = project.run(f"--eai-budget={whole_cost / 3}")
+    assert result.ret == 10
+    assert "budget" in project.endpoint("tried")["reason"]
+    assert 1 / 3 <= project.endpoint("tried")["spend"]["dollars"] / whole_cost < 0.45
+    assert project.run("--eai-resume").ret == 0
+    assert project.attempts_sent("tried") == 2 * ATTEMPTS

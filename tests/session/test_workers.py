@@ -1,0 +1,124 @@
+import re
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tests.session.harness import ATTEMPTS, LOSSY, PERFECT, text_of, with_and_without_workers
+
+SLOW = replace(PERFECT, latency=0.05)
+
+CRASHING_ONCE = """
+import os, pathlib
+from pytest_eai.kinds.exact_answer import ExactAnswer
+
+def crash_once():
+    try:
+        pathlib.Path(__file__).with_name("crashed").touch(exist_ok=False)
+    except FileExistsError:
+        return
+    os._exit(1)
+"""
+IN_AN_ATTEMPT = """
+attempt = ExactAnswer.attempt
+async def crashing(self, task, chat):
+    if task.id == "t3":
+        crash_once()
+    return await attempt(self, task, chat)
+ExactAnswer.attempt = crashing
+"""
+IN_AN_ITEM = """
+def pytest_runtest_setup(item):
+    if "t3" in item.name:
+        crash_once()
+"""
+
+
+def test_workers_share_the_items_and_change_no_result(project):
+    project.serve(broken=LOSSY)
+    project.run()
+    alone = project.endpoint("broken")["evals"]
+    result = project.run("-n", "2", "-v")
+    assert project.endpoint("broken")["evals"] == alone
+    assert set(re.findall(r"\[(gw\d)\].* (?:CORRECT|WRONG)", result.stdout.str())) == {"gw0", "gw1"}
+
+
+@with_and_without_workers
+def test_requests_in_flight_are_per_endpoint_and_not_tied_to_workers(project, workers):
+    slow = replace(PERFECT, latency=0.3)
+    simulator = project.serve(reference=slow, wide=slow, narrow=SLOW)
+    project.configure(wide={"concurrency": 20}, narrow={"concurrency": 3})
+    assert project.run(*workers).ret == 0
+    most = {name: simulator.stats(name).most_in_flight for name in ("reference", "wide", "narrow")}
+    assert most == {"reference": 8, "wide": 20, "narrow": 3}
+
+
+@pytest.mark.parametrize("where", [IN_AN_ATTEMPT, IN_AN_ITEM], ids=["attempt", "item"])
+def test_a_crashed_workers_attempts_run_again_elsewhere(project, where):
+    project.serve(sound=SLOW)
+    project.pytester.makeconftest(CRASHING_ONCE + where)
+    result = project.pytester.runpytest_subprocess(*project.arguments("-n", "2"))
+    assert "replacing crashed worker" in text_of(result)
+    assert result.ret == 0
+    assert project.outcomes("sound") == ["correct"] * ATTEMPTS
+    assert len(project.cases()) == 2 * ATTEMPTS + 1
+
+
+def test_a_run_whose_workers_give_out_passes_nothing(project):
+    project.serve(sound=SLOW)
+    project.pytester.makeconftest(CRASHING_ONCE + IN_AN_ATTEMPT)
+    arguments = project.arguments("-n", "1", "--max-worker-restart=0")
+    assert project.pytester.runpytest_subprocess(*arguments).ret == 10
+    assert "workers crashed" in project.endpoint("sound")["reason"]
+
+
+def test_workers_load_no_heavy_library(project):
+    project.serve(sound=PERFECT)
+    project.pytester.makeconftest(
+        """
+        import sys
+        def pytest_sessionfinish(session):
+            if hasattr(session.config, "workerinput"):
+                heavy = {"scipy", "numpy", "openai", "pyarrow", "pydantic", "aiohttp", "jinja2"}
+                with open("heavy.txt", "w") as file:
+                    file.write(repr(sorted(heavy & sys.modules.keys())))
+        """
+    )
+    assert project.run("-n", "1").ret == 0
+    assert (project.path / "heavy.txt").read_text() == "[]"
+
+
+@pytest.fixture
+def remote_workers(project, tmp_path_factory):
+    """Two execnet socket servers, each in its own process and empty folder."""
+    program = (
+        "import socket, sys, execnet\n"
+        "from execnet.script import socketserver\n"
+        "socketserver.execmodel = execnet.gateway_base.get_execmodel('thread')\n"
+        "socketserver.startserver(socket.socket(fileno=int(sys.argv[1])))"
+    )
+    options = ["-d"]
+    for _ in range(2):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            server = subprocess.Popen(
+                [sys.executable, "-c", program, str(listener.fileno())],
+                pass_fds=[listener.fileno()],
+                cwd=tmp_path_factory.mktemp("machine"),
+                stdout=subprocess.DEVNULL,
+            )
+            options.append(f"--tx=socket=127.0.0.1:{listener.getsockname()[1]}")
+        project.cleanup.enter_context(server)
+        project.cleanup.callback(server.kill)
+    return options
+
+
+def test_other_machines_need_no_file_and_no_key(project, remote_workers, monkeypatch):
+    monkeypatch.setenv("ONLY_HERE", "sk-controller-only")
+    simulator = project.serve(sound=replace(SLOW, api_key="sk-controller-only"))
+    project.configure(sound={"api_key_env": "ONLY_HERE"})
+    result = project.run(*remote_workers, "--eai-concurrency=5", "-v")
+    assert result.ret == 0
+    assert simulator.stats("sound").most_in_flight == 5
+    assert set(re.findall(r"\[(gw\d)\].* CORRECT", result.stdout.str())) == {"gw0", "gw1"}
