@@ -92,9 +92,9 @@ def _inspect_program() -> Path:
 
 def _install_inspect(environment: Path) -> None:
     print(f"Installing inspect-ai in {environment}", file=sys.stderr)
-    pip = [environment / "bin" / "python", "-m", "pip", "install", "--quiet"]
+    pip = [str(environment / "bin" / "python"), "-m", "pip", "install", "--quiet"]
     for step in (
-        [sys.executable, "-m", "venv", "--clear", environment],
+        [sys.executable, "-m", "venv", "--clear", str(environment)],
         [*pip, f"inspect-ai=={INSPECT_VERSION}", "openai"],
     ):
         done = subprocess.run(["nice", *step], capture_output=True, text=True, check=False)
