@@ -20,6 +20,7 @@ from pytest_eai.stats import quick
 from pytest_eai.stats.paired import Stratum, paired_ratio
 
 _ALPHA_EVAL = 0.025  # one side of a 95% interval, as in the full method
+_STOPPED = "The quick gate stopped early."
 
 
 def compare(
@@ -37,7 +38,7 @@ def compare(
     if reason := why_no_verdict(pairings, obstacles, narrowed=narrowed):
         return Comparison(pairings, evals, "none", "undecided", reason, ratio=ratio)
     if endpoint.stopped_early:
-        reason = "Grossly below the reference: the quick gate stopped early."
+        reason = f"Grossly below the reference. {_STOPPED}"
         return Comparison(pairings, evals, "below", "fail", reason, ratio=ratio)
 
     verdict: Verdict = "below" if p_value <= quick.ALPHA else "within"
@@ -78,7 +79,7 @@ def _eval_summary(
     reason = why_no_verdict([pairing], _obstacles(pairing, stopped_early), narrowed=False)
     whole = pairing.sheet.complete
     if stopped_early and not whole:
-        reason = reason or "The quick gate stopped early."
+        reason = reason or _STOPPED
     ratio = paired_ratio(strata) if whole or stopped_early else None
     return eval_summary(
         pairing, None, ratio, "below" if p_value <= _ALPHA_EVAL else "within", reason

@@ -40,10 +40,7 @@ def endpoint_remarks(measurement: Measurement, comparison: Comparison) -> Iterat
                     "reference, although the composite is not."
                 )
     if measurement.stopped_early:
-        yield (
-            "Stopped early, since the loss was already clear. The figures rest on the attempts "
-            "that had ended, which lean to short replies."
-        )
+        yield "The figures rest on the attempts that had ended, which lean to short replies."
     sources = Counter(filter(None, (result.evidence.served_by for result in measurement.results)))
     if len(sources) > 1:
         yield _varying_sources(sources)
