@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_eai.probes.drift_prompts import REASONING_TOKENS
 from pytest_eai.records.reply import Reply
 
+MOST_ENTRIES = REASONING_TOKENS  # a server may ignore the output limit
 REPLACEMENT = "\ufffd"
 PLACEHOLDER = -9000.0  # servers write -9999, or less, where they have no value
 
@@ -43,7 +45,7 @@ class Entry:
 @dataclass(frozen=True)
 class Reading:
     reply: Reply
-    entries: tuple[Entry, ...]  # all that the server gave
+    entries: tuple[Entry, ...]  # as the server gave them
     aligned: tuple[Entry, ...]  # those that spell the reply's opening, with no gap
     lost: bool  # the entries stop spelling the reply within its first words
 
@@ -54,7 +56,7 @@ def reply_text(reply: Reply) -> str:
 
 def read_entries(reply: Reply) -> Reading:
     try:
-        entries = tuple(_entry(raw) for raw in reply.logprobs or ())
+        entries = tuple(_entry(raw) for raw in (reply.logprobs or ())[:MOST_ENTRIES])
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise MalformedEntry from error
     aligned, rest = _align(entries, reply)

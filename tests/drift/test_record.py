@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
-from pytest_eai.probes.drift_prompts import PROBE_ID
+from pytest_eai.probes.drift_prompts import PROBE_ID, REASONING_TOKENS
 from pytest_eai.records.drift import DriftSample, Step
 from tests.drift.replies import reply, sample, steps
 
@@ -15,6 +15,11 @@ ADAPTER = TypeAdapter(DriftSample)
 
 def test_the_probe_is_the_one_that_saved_references_answered():
     assert PROBE_ID == "1-733ad32d", "the probe has changed: raise its VERSION"
+
+
+def test_a_reply_that_ignores_the_output_limit_does_not_swell_the_sample():
+    endless = sample(reply(steps()), prose_1=reply(steps() * 100))
+    assert len(endless.replies[0].steps) == REASONING_TOKENS
 
 
 def test_a_sample_survives_json():
