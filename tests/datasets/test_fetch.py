@@ -70,7 +70,6 @@ def start_fetch(hub, tmp_path):
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "HF_TOKEN": token,
             "EAI_CACHE_DIR": str(tmp_path / "cache"),
-            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
         return subprocess.Popen(
             [sys.executable, "-c", REPINNED, pin, "fetch", "--suite", "suite.yaml", *arguments],

@@ -12,9 +12,8 @@ from tests.shared_data import needs_shared_data
 pytestmark = needs_shared_data
 
 
-def opening(messages, tools):
-    first = next(message["content"] for message in messages if message["role"] == "user")
-    return first, *sorted(tool["function"]["name"] for tool in tools)
+def opening(messages):
+    return next(message["content"] for message in messages if message["role"] == "user")
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +24,9 @@ def sample(all_tasks):
         for row in read_recordings(name):
             if task := all_tasks.get(row["id"]):
                 group = groups.setdefault((task.category, row["correct"]), [])
-                if len(group) < 2 and opening(task.messages, task.tools) not in chosen:
+                if len(group) < 2 and opening(task.messages) not in chosen:
                     group.append(row)
-                    chosen[opening(task.messages, task.tools)] = row
+                    chosen[opening(task.messages)] = row
     return chosen
 
 
@@ -44,7 +43,7 @@ def deltas(calls):
 class Replay(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        row = self.server.sample.get(opening(request["messages"], request.get("tools", ())))
+        row = self.server.sample.get(opening(request["messages"]))
         calls = recorded_calls(row, request["messages"]) if row else []
         choices = [{"delta": delta} for delta in deltas(calls)]
         choices.append({"delta": {}, "finish_reason": "tool_calls" if calls else "stop"})
@@ -68,7 +67,7 @@ def url(sample):
 
 
 @pytest.mark.parametrize("workers", [(), ("-n", "2")], ids=["alone", "xdist"])
-def test_the_plugin_gives_the_official_verdicts(pytester, wheel, sample, url, workers):
+def test_the_plugin_gives_the_official_verdicts(pytester, monkeypatch, wheel, sample, url, workers):
     official = {row["id"]: ["correct" if row["correct"] else "wrong"] for row in sample.values()}
     bfcl = {"name": "bfcl", "kind": "bfcl", "ids": list(official), "repeats": 1}
     model = {"suite": "suite.yaml", "endpoints": {"replay": {"base_url": url}}}
@@ -77,7 +76,9 @@ def test_the_plugin_gives_the_official_verdicts(pytester, wheel, sample, url, wo
         suite=json.dumps({"name": "recordings", "version": "1", "evals": [bfcl]}),
         endpoints=json.dumps({"models": {"m": model}, "datasets": {"bfcl": str(wheel)}}),
     )
-    result = pytester.runpytest_subprocess("--eai-model=m", "--eai-json=report.json", *workers)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    options = ("-p", "eai", "-p", "xdist", "--eai-model=m", "--eai-json=report.json")
+    result = pytester.runpytest_subprocess(*options, *workers)
     assert result.ret == 10  # there is no reference
     (endpoint,) = json.loads((pytester.path / "report.json").read_text())["endpoints"]
     assert len(official) > 40

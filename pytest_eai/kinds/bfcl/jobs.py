@@ -5,8 +5,8 @@ takes a millisecond or so, and so killing the process costs the other attempts n
 """
 
 import json
+import pickle
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from importlib import import_module
 from typing import Any
 
@@ -34,11 +34,11 @@ class _World:
         self.simulators = {name: build() for name, build in simulator_classes(scenario).items()}
         for name, simulator in self.simulators.items():
             if name != "MathAPI":
-                config = deepcopy(scenario["config"].get(name, {}))
+                config = _copy(scenario["config"].get(name, {}))
                 simulator._load_scenario(config, long_context=scenario["long_context"])
         if scenario["long_context"]:
             # That data is loaded by reference to module constants, which calls would then change.
-            self.simulators = deepcopy(self.simulators)
+            self.simulators = _copy(self.simulators)
         self._functions = {
             name: getattr(simulator, name)
             for simulator in self.simulators.values()
@@ -61,6 +61,10 @@ class _World:
             raise
         except Exception as error:
             return f"{ERROR_PREFIX}{error}"
+
+
+def _copy(value: Any) -> Any:
+    return pickle.loads(pickle.dumps(value))  # quicker than deepcopy, and every job pays it
 
 
 def _result_text(result: object) -> str:

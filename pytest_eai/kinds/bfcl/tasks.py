@@ -88,7 +88,7 @@ def _multi_turn_task(
     """Each turn has the messages and the tools that it adds, and the calls that solve it."""
     withheld = row.get("missed_function", {})
     first_turn = {name: int(turn) for turn, names in withheld.items() for name in names}
-    turns = [
+    turns: list[JsonObject] = [
         {
             "messages": messages or [_MORE_TOOLS],
             "tools": [t for t in tools if first_turn.get(t["function"]["name"], 0) == index],
