@@ -56,11 +56,13 @@ def reasons(endpoint: EndpointSummary) -> list[str]:
     for name, result in endpoint.evals.items():
         if result.reason and not any(result.reason in reason for reason in given):
             given.append(f"{name}: {result.reason}")
-    return [reason for reason in given if not _restates_verdict(reason, endpoint)]
+    return [reason for reason in given if not _is_said_elsewhere(reason, endpoint)]
 
 
-def _restates_verdict(reason: str, endpoint: EndpointSummary) -> bool:
-    """One sentence that adds nothing to the standing printed just above it."""
+def _is_said_elsewhere(reason: str, endpoint: EndpointSummary) -> bool:
+    """By a failed probe's notes, or by the standing printed just above it."""
+    if (probed := endpoint.drift) and reason == probed.text:
+        return probed.gate == "fail" and bool(probed.notes)
     opening = f"{wording.VERDICTS[endpoint.verdict].capitalize()}, at "
     return endpoint.p_value is None and reason.startswith(opening) and ". " not in reason
 
@@ -99,8 +101,7 @@ def drift(summary: Summary, endpoint: EndpointSummary) -> str:
         return ""
     if probed.distance is None:
         return probed.text
-    limit, noise = numbers.distance(probed.limit), numbers.distance(probed.noise)
-    return f"distance {numbers.drift(probed.distance)} (limit {limit}, reference's noise {noise})"
+    return "" if summary.method == "drift" else wording.distance(probed)  # else its standing has it
 
 
 def trailing_slices(endpoint: EndpointSummary) -> dict[str, tuple[Slice, ...]]:

@@ -1,8 +1,9 @@
 """The HTML report: one file, with no script, that loads nothing."""
 
 from collections.abc import Sequence
+from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from pytest_eai.records.summary import Summary
@@ -11,6 +12,11 @@ from pytest_eai.report.text import printable
 
 
 def html_report(summaries: Sequence[Summary]) -> str:
+    return _template().render(summaries=summaries) + "\n"
+
+
+@cache
+def _template() -> Template:
     templates = Environment(
         loader=PackageLoader("pytest_eai.report"),
         autoescape=True,
@@ -22,7 +28,7 @@ def html_report(summaries: Sequence[Summary]) -> str:
     templates.globals.update(
         charts=charts, details=details, numbers=numbers, tables=tables, wording=wording
     )
-    return templates.get_template("report.html").render(summaries=summaries) + "\n"
+    return templates.get_template("report.html")
 
 
 def _printable(value: object) -> object:

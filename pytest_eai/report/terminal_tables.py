@@ -152,6 +152,8 @@ def _ruler(axis: Axis, width: int) -> str:
     cells = [" "] * width
     for tick in axis.ticks[axis.ticks.index(1.0) % stride :: stride]:
         label = numbers.round_percent(tick)
-        start = min(width - len(label), max(0, _cell(axis, width, tick) - 1))
-        cells[start : start + len(label)] = label
+        start = max(0, _cell(axis, width, tick) - 1)
+        if start + len(label) <= width or tick == 1.0:
+            start = min(start, width - len(label))
+            cells[start : start + len(label)] = label
     return "".join(cells)

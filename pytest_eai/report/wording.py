@@ -5,7 +5,15 @@ from collections import Counter
 
 from pytest_eai.records.preflight import EndpointChecks
 from pytest_eai.records.run import EvalInfo
-from pytest_eai.records.summary import EndpointSummary, EvalSummary, Gate, Spend, Summary, Verdict
+from pytest_eai.records.summary import (
+    DriftSummary,
+    EndpointSummary,
+    EvalSummary,
+    Gate,
+    Spend,
+    Summary,
+    Verdict,
+)
 from pytest_eai.report import numbers
 
 VERDICTS: dict[Verdict, str] = {
@@ -115,8 +123,7 @@ def standing(summary: Summary, endpoint: EndpointSummary) -> str:
     if endpoint is summary.reference:
         return reference_origin(summary, endpoint)
     if summary.method == "drift":
-        distance = endpoint.drift and endpoint.drift.distance
-        return f"distance {numbers.drift(distance)}" if distance else "distance not measured"
+        return distance(endpoint.drift)
     verdict = VERDICTS[endpoint.verdict]
     if endpoint.ratio is None:
         return verdict
@@ -127,6 +134,13 @@ def standing(summary: Summary, endpoint: EndpointSummary) -> str:
         evidence.append(numbers.p_value(endpoint.p_value))
     phrase = f"{verdict}, at {numbers.percent(endpoint.ratio.value)} of the reference"
     return f"{phrase} ({'; '.join(evidence)})" if evidence else phrase
+
+
+def distance(probed: DriftSummary | None) -> str:
+    if probed is None or probed.distance is None:
+        return "distance not measured"
+    limit, noise = numbers.distance(probed.limit), numbers.distance(probed.noise)
+    return f"distance {numbers.drift(probed.distance)} (limit {limit}, reference's noise {noise})"
 
 
 def reference_origin(summary: Summary, reference: EndpointSummary) -> str:

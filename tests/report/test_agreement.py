@@ -78,6 +78,15 @@ def test_a_reason_is_left_out_only_if_it_restates_the_verdict(read):
     assert advised in read(samples.summary(samples.endpoint("it", 0.5, reason=advised)))
 
 
+def test_a_drift_runs_reason_is_left_out_only_if_notes_give_it(read):
+    def run(drift):
+        endpoint = samples.endpoint("it", verdict="none", reason=drift.text, drift=drift)
+        return read(samples.summary(endpoint, method="drift"))
+
+    assert "over the limit" not in run(samples.drifted())
+    assert run(samples.drifted(gate="undecided", text="Too close.")).count("Too close.") == 1
+
+
 def test_it_says_simulated(read):
     assert "These figures are simulated" in read(samples.summary(simulated=True))
 

@@ -12,6 +12,7 @@ from tests.report import samples
 
 SHAPES = samples.shapes()
 A4_PIXELS = 688  # inside the page's margins
+# The narrowest width of each of the style sheet's layouts.
 VIEWS = [(320, "screen"), (720, "screen"), (900, "screen"), (A4_PIXELS, "print")]
 
 SPILLING = """() => [...document.querySelectorAll("html, .card, .row > :not(.plot), td, dd")]

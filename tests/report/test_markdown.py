@@ -29,6 +29,9 @@ def shown(tokens):
     return ["".join(child.content for child in t.children) for t in tokens if t.children]
 
 
+PLAIN = parsed(samples.written_by_others("plain"))
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_endpoint_has_a_table_cell_and_a_heading(shape):
     texts = shown(parsed(SHAPES[shape]))
@@ -52,9 +55,7 @@ def test_ordinary_text_needs_no_escapes():
 @example("a__b__ _c_")
 def test_others_text_stays_text(text):
     tokens = parsed(samples.written_by_others(text))
-    assert structure(tokens) == structure(parsed(samples.written_by_others("plain")))
-    assert shown(tokens).count(one_line(text)) == shown(
-        parsed(samples.written_by_others("plain"))
-    ).count("plain")
+    assert structure(tokens) == structure(PLAIN)
+    assert shown(tokens).count(one_line(text)) == shown(PLAIN).count("plain")
     prose = [c.content for t in tokens for c in t.children or () if c.type == "text"]
     assert not any(map(LIVE.search, prose))
