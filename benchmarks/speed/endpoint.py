@@ -37,6 +37,11 @@ class Pace:
     gap: float = 0.0  # between two chunks
     chunk_chars: int = 5
 
+    @property
+    def streaming(self) -> float:
+        """Seconds from the first chunk to the last."""
+        return (self.chunks - 1) * self.gap
+
 
 @dataclass
 class Traffic:
