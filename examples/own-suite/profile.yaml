@@ -1,4 +1,4 @@
 # yaml-language-server: $schema=../../pytest_eai/config/schemas/profile.schema.json
 extends: gpt-oss-120b
-reasoning_effort: medium # as in production
+temperature: 0.7 # as in production
 max_output_tokens: 16384

@@ -2,10 +2,12 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 from urllib.parse import unquote, unquote_plus
 
 from pytest_eai.config.urls import Address
+from pytest_eai.records.secrets import scrub_answer
 
 _SECRET_NAME = re.compile(
     r"auth|cookie|credential|jwt|key|passw|pwd|secret|session|signature|token|^(code|sig)$",
@@ -52,3 +54,12 @@ def secrets_in_body(value: object, name: str = "") -> Iterator[str]:
             yield from secrets_in_body(item, name)
     elif isinstance(value, str) and _SECRET_FIELD.search(name):
         yield value
+
+
+def without(secrets: Collection[str], shown: Any) -> Any:
+    """For what reports print: launch arguments, say, may hold the server's own key."""
+    if isinstance(shown, dict):
+        return {key: without(secrets, item) for key, item in shown.items()}
+    if isinstance(shown, list):
+        return [without(secrets, item) for item in shown]
+    return scrub_answer(shown, secrets).strip() if isinstance(shown, str) else shown

@@ -31,6 +31,8 @@ def make_endpoint(
         *credentials.secrets_in_body(extra_body),
     ]
     sources = variables.names_by_value | hidden.names_by_value
+    note = variables.fill_within(entry.note, place / "note")
+    setup = variables.fill_within(entry.setup, place / "setup")
     return Endpoint(
         name=name,
         base_url=address.base_url,
@@ -47,9 +49,9 @@ def make_endpoint(
         retries=entry.retries,
         stall_timeout=entry.stall_timeout,
         price=Price(entry.price.input, entry.price.output) if entry.price else None,
-        note=variables.fill(entry.note, place / "note").strip() if entry.note else None,
+        note=credentials.without(secrets, note) or None,
         gate=entry.gate,
-        setup=variables.fill_within(entry.setup, place / "setup"),
+        setup=credentials.without(secrets, setup),
         hosted=isinstance(entry, ReferenceEntry) and entry.hosted,
     )
 

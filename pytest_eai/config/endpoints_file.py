@@ -62,38 +62,47 @@ class EndpointEntry(Entry):
     """A chat-completions endpoint. Any text in it may hold a ${VARIABLE}."""
 
     base_url: str = Field(description="The URL before /chat/completions.")
-    model: Line | None = Field(None, description="The model's name at this endpoint.")
+    model: Line | None = Field(default=None, description="The model's name at this endpoint.")
     api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(
-        None, description="The environment variable that holds the key. None named, none sent."
+        default=None,
+        description="The environment variable that holds the key. None named, none sent.",
     )
     headers: Annotated[dict[str, Text], BeforeValidator(_header_names), OrEmpty] = Field(
-        {}, description="HTTP headers for every request."
+        default={}, description="HTTP headers for every request."
     )
     extra_body: Annotated[SentObject, AfterValidator(_leaves_the_task_alone)] = Field(
-        {}, description="Fields to add to every request's body."
+        default={}, description="Fields to add to every request's body."
     )
-    max_output_tokens: Count | None = Field(None, description="Its output limit, if known.")
-    context_window: Count | None = Field(None, description="Its context in tokens, if known.")
-    stream: bool = Field(True, description="Ask for streamed replies.")
-    concurrency: Count | None = Field(None, description="Requests in flight, over all workers.")
+    max_output_tokens: Count | None = Field(default=None, description="Its output limit, if known.")
+    context_window: Count | None = Field(
+        default=None, description="Its context in tokens, if known."
+    )
+    stream: bool = Field(default=True, description="Ask for streamed replies.")
+    concurrency: Count | None = Field(
+        default=None, description="Requests in flight, over all workers."
+    )
     retries: int = Field(
-        Endpoint.retries, ge=0, description="Further tries after a transport failure."
+        default=Endpoint.retries, ge=0, description="Further tries after a transport failure."
     )
     stall_timeout: float | None = Field(
-        None, gt=0, description="Seconds without a new token before a request is given up."
+        default=None, gt=0, description="Seconds without a new token before a request is given up."
     )
-    price: PriceEntry | None = Field(None, description="For forecasts, costs and the budget.")
-    note: Text | None = Field(None, description="Shown with its results.")
-    gate: bool = Field(True, description="false: report it, but do not gate on it.")
+    price: PriceEntry | None = Field(
+        default=None, description="For forecasts, costs and the budget."
+    )
+    note: Text | None = Field(default=None, description="Shown with its results.")
+    gate: bool = Field(default=True, description="false: report it, but do not gate on it.")
     setup: ShownObject | None = Field(
-        None, description="How it is deployed: GPU, framework, image, precision, and so on."
+        default=None, description="How it is deployed: GPU, framework, image, precision, and so on."
     )
 
 
 class ReferenceEntry(EndpointEntry):
     """A live reference."""
 
-    hosted: bool = Field(False, description="true: a trusted hosted service, shown as such.")
+    hosted: bool = Field(
+        default=False, description="true: a trusted hosted service, shown as such."
+    )
 
 
 Reference = Annotated[
@@ -106,31 +115,36 @@ EndpointName = Annotated[Name, AfterValidator(_not_the_reference)]
 class ModelEntry(Entry):
     """A model, its reference, and the endpoints that serve it."""
 
-    suite: Line | None = Field(None, description="v1.0 (the default), v1.1, lite, or a file.")
+    suite: Line | None = Field(
+        default=None, description="v1.0 (the default), v1.1, lite, or a file."
+    )
     profile: Line | None = Field(
-        None, description="A shipped profile, or a file. Default: the one named as the model is."
+        default=None,
+        description="A shipped profile, or a file. Default: the one named as the model is.",
     )
     reference: Reference | None = Field(
-        None, description="An endpoint, or the path of a saved reference."
+        default=None, description="An endpoint, or the path of a saved reference."
     )
     endpoints: Annotated[dict[EndpointName, EndpointEntry], OrEmpty] = Field(
-        {}, description="The endpoints to measure, by name."
+        default={}, description="The endpoints to measure, by name."
     )
 
 
 class DatasetsEntry(Entry):
     """Local copies of data sets, to use instead of downloading them."""
 
-    bfcl: Line | None = Field(None, description="The bfcl_eval wheel.")
-    hle: Line | None = Field(None, description="The Parquet file.")
-    aa_lcr: Line | None = Field(None, alias="aa-lcr", description="The data set's folder.")
+    bfcl: Line | None = Field(default=None, description="The bfcl_eval wheel.")
+    hle: Line | None = Field(default=None, description="The Parquet file.")
+    aa_lcr: Line | None = Field(default=None, alias="aa-lcr", description="The data set's folder.")
 
 
 class EndpointsFile(Entry):
     """What pytest-eai measures."""
 
     models: Annotated[dict[Line, Annotated[ModelEntry, OrEmpty]], OrEmpty] = Field(
-        {}, description="By the name that --eai-model takes."
+        default={}, description="By the name that --eai-model takes."
     )
-    judge: EndpointEntry | None = Field(None, description="Grades the evals that need a judge.")
-    datasets: DatasetsEntry | None = Field(None, description="Local copies of data sets.")
+    judge: EndpointEntry | None = Field(
+        default=None, description="Grades the evals that need a judge."
+    )
+    datasets: DatasetsEntry | None = Field(default=None, description="Local copies of data sets.")

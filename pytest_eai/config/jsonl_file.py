@@ -48,8 +48,8 @@ def _parse(line: str, place: Place) -> JsonObject:
         raise place.error(str(error)) from None
     if not isinstance(entry, dict):
         raise place.error(_known_slip(line, 0) or f"this is not an object. {_ONE_A_LINE}")
-    if cause := _unsendable(entry, depth=1):
-        raise place.error(cause)
+    if problem := _unsendable(entry, depth=1):
+        raise place.error(problem)
     return entry
 
 

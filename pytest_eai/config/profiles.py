@@ -20,29 +20,34 @@ class ProfileFile(Entry):
     """A model's request settings, the same for all of its endpoints."""
 
     extends: Line | None = Field(
-        None, description="A shipped profile or a file, whose settings this one starts from."
+        default=None,
+        description="A shipped profile or a file, whose settings this one starts from.",
     )
-    temperature: float = Field(Profile.temperature, ge=0, description="As the lab recommends.")
-    top_p: float | None = Field(None, gt=0, le=1, description="null: not sent.")
+    temperature: float = Field(
+        default=Profile.temperature, ge=0, description="As the lab recommends."
+    )
+    top_p: float | None = Field(default=None, gt=0, le=1, description="null: not sent.")
     reasoning_effort: Line | None = Field(
-        Profile.reasoning_effort, description="The model's highest mode. null: not sent."
+        default=Profile.reasoning_effort, description="The model's highest mode. null: not sent."
     )
     reasoning_switches: list[SentObject] = Field(
-        [], description="Request fields that may turn thinking on, tried in order."
+        default=[], description="Request fields that may turn thinking on, tried in order."
     )
     expects_reasoning: bool = Field(
-        False, description="true: a reference that does not reason cannot be saved."
+        default=False, description="true: a reference that does not reason cannot be saved."
     )
     reasoning_replay: Literal["all", "turn"] = Field(
-        Profile.reasoning_replay,
+        default=Profile.reasoning_replay,
         description="Whose reasoning goes back in a tool loop: every reply's, or this turn's.",
     )
     max_output_tokens: Count = Field(
-        Profile.max_output_tokens, description="The model's largest output."
+        default=Profile.max_output_tokens, description="The model's largest output."
     )
-    context_window: Count | None = Field(None, description="The model's context, in tokens.")
+    context_window: Count | None = Field(
+        default=None, description="The model's context, in tokens."
+    )
     reference_setup: ShownObject | None = Field(
-        None, description="The published set-up of its reference, as advice."
+        default=None, description="The published set-up of its reference, as advice."
     )
 
 

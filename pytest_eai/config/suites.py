@@ -24,19 +24,21 @@ class EvalEntry(Entry):
     name: Name = Field(description="Its name in reports and test ids.")
     kind: Line = Field(description="exact-answer, tool-calls, bfcl, hle, aa-lcr, or a plugin's.")
     repeats: Count = Field(description="Attempts at each task. A verdict needs two or more.")
-    weight: float = Field(1.0, gt=0, le=1_000_000, description="Its share of the composite.")
-    file: Line | None = Field(None, description="Its tasks, relative to this file.")
-    ids: list[Line] | None = Field(None, min_length=1, description="Only these tasks.")
-    options: SentObject = Field({}, description="Settings of its kind.")
+    weight: float = Field(
+        default=1.0, gt=0, le=1_000_000, description="Its share of the composite."
+    )
+    file: Line | None = Field(default=None, description="Its tasks, relative to this file.")
+    ids: list[Line] | None = Field(default=None, min_length=1, description="Only these tasks.")
+    options: SentObject = Field(default={}, description="Settings of its kind.")
 
 
 class SuiteFile(Entry):
     """A set of evals that pytest-eai scores together."""
 
-    name: Line | None = Field(None, description="Default: the file's name.")
-    version: Line = Field("1", description="Shown in reports.")
+    name: Line | None = Field(default=None, description="Default: the file's name.")
+    version: Line = Field(default="1", description="Shown in reports.")
     role: Literal["index", "smoke", "custom"] = Field(
-        "custom", description="What reports call it. Only shipped suites can be the Index."
+        default="custom", description="What reports call it. Only shipped suites can be the Index."
     )
     evals: list[EvalEntry] = Field(min_length=1, description="Its evals, in the reports' order.")
 

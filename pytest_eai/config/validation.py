@@ -1,7 +1,6 @@
 """Checks a file's values against its model, and says what is wrong without quoting them."""
 
 import re
-from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -81,9 +80,7 @@ def _problem(details: ErrorDetails, data: object, top: Place) -> tuple[Place, st
 def _locate(details: ErrorDetails, data: Any, place: Place) -> Place:
     """Follows the error's location through the data, past the steps that pydantic adds to it."""
     for step in details["loc"]:
-        if isinstance(data, list) or (isinstance(data, Mapping) and step in data):
-            if isinstance(data, list) and not isinstance(step, int):
-                continue
+        if isinstance(step, int) or (isinstance(data, dict) and step in data):
             data, place = data[step], place / step
     return place / details["loc"][-1] if details["type"] == "missing" else place
 
@@ -103,5 +100,5 @@ def _instead(value: object) -> str:
         return ". A variable works only where text is expected" if "${" in value else ""
     if isinstance(value, bool):
         return ", not true or false"
-    names = {dict: "a mapping", list: "a list"}
+    names: dict[type, str] = {dict: "a mapping", list: "a list"}
     return f", not {names.get(type(value), 'a number')}"

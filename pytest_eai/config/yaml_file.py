@@ -98,14 +98,14 @@ class _Composer(yaml.BaseLoader):
     def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
         """Joins a surrogate pair, which is how a file written as JSON spells an emoji."""
         try:
-            token: yaml.ScalarToken = super().scan_flow_scalar(style)  # type: ignore[no-untyped-call]
+            token: yaml.ScalarToken = super().scan_flow_scalar(style)
             token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
         except (ValueError, OverflowError):
             place = Place.on_line(self._path, self.line + 1)
             raise place.error("an escape here stands for no valid character") from None
         return token
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         self._depth += 1
         self._nodes += 1
         if self._depth > MAX_NESTING:

@@ -50,6 +50,13 @@ def test_secrets_are_listed_and_kept_out_of_reprs(targets, monkeypatch, text, va
     assert SECRET not in repr(found)
 
 
+def test_a_key_in_the_setup_or_the_note_is_hidden(targets, monkeypatch):
+    monkeypatch.setenv("KEY", SECRET)
+    lines = ("api_key_env: KEY", "setup: {arguments: ['--api-key ${KEY}']}", f"note: {SECRET}")
+    (endpoint,) = targets(one_endpoint(*lines)).endpoints
+    assert (endpoint.setup, endpoint.note) == ({"arguments": ["--api-key [hidden]"]}, "[hidden]")
+
+
 def test_ordinary_values_are_not_secrets(targets, monkeypatch):
     monkeypatch.setenv("WHERE", URL + "?api-version=2026-01-01")
     lines = ("headers: {X-Team: evals}", "extra_body: {stop_token: END}")
