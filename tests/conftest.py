@@ -15,7 +15,7 @@ def keep_libraries_imported(tmp_path_factory):
 
     def forget_written_modules(_snapshot):
         for name, module in list(sys.modules.items()):
-            if str(vars(module).get("__file__")).startswith(written):
+            if str(getattr(module, "__file__", None)).startswith(written):
                 del sys.modules[name]
 
     with pytest.MonkeyPatch.context() as patch:

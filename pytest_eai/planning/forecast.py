@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from pytest_eai.planning.plan import Expected, Plan, Target
 from pytest_eai.records.endpoint import Price
 from pytest_eai.records.forecast import Forecast, ForecastRow
+from pytest_eai.records.run import REFERENCE, Measurement
 from pytest_eai.scoring.power import forecast_detectable_loss
+
+PROBE_TOKENS = (1_000, 5_000)  # a guess at one pass of the drift probe, on a model that reasons
 
 
 def make_forecast(plan: Plan) -> Forecast:
@@ -14,7 +17,7 @@ def make_forecast(plan: Plan) -> Forecast:
     everything = [plan.expected[key.eval, key.task] for key in plan.attempts()]
     if judged := [expected for expected in everything if expected.judge_input_tokens]:
         tokens = [(e.judge_input_tokens, e.judge_output_tokens) for e in judged]
-        rows.append(_row("judge", tokens, run.judge_price))
+        rows.append(_row("judge", len(judged), tokens, run.judge_price))
     detectable_loss = None
     if run.reference and run.endpoints and not run.narrowed:
         saved = run.reference if run.reference.saved_in else None
@@ -23,10 +26,27 @@ def make_forecast(plan: Plan) -> Forecast:
     return Forecast(
         run=run,
         rows=tuple(rows),
-        counted_by=plan.expected_from,
+        counted_by=_describe(plan.earlier) if plan.earlier else None,
         estimated_attempts=sum(not expected.is_counted for expected in everything),
         detectable_loss=detectable_loss,
     )
+
+
+def _describe(earlier: Measurement) -> str:
+    if earlier.saved_in:
+        return f"the saved reference {earlier.saved_in}"
+    return f"the run of {earlier.date:%Y-%m-%d} at {earlier.name}"
+
+
+def _probe_tokens(plan: Plan, target: Target) -> tuple[float, float]:
+    if plan.run.narrowed:
+        return 0, 0
+    read, written = PROBE_TOKENS
+    if plan.earlier and (sample := plan.earlier.drift) and sample.in_flight:
+        read = sample.input_tokens // len(sample.in_flight)
+        written = sample.output_tokens // len(sample.in_flight)
+    passes = 2 if target.endpoint.name == REFERENCE else 1
+    return passes * read, passes * written
 
 
 def _endpoint_row(plan: Plan, target: Target) -> ForecastRow:
@@ -34,7 +54,8 @@ def _endpoint_row(plan: Plan, target: Target) -> ForecastRow:
     seconds = [attempt.seconds for attempt in attempts]
     return _row(
         target.endpoint.name,
-        [(attempt.input_tokens, attempt.output_tokens) for attempt in attempts],
+        len(attempts),
+        [*((a.input_tokens, a.output_tokens) for a in attempts), _probe_tokens(plan, target)],
         target.endpoint.price,
         target.concurrency,
         max([sum(seconds) / target.concurrency, *seconds]),
@@ -43,6 +64,7 @@ def _endpoint_row(plan: Plan, target: Target) -> ForecastRow:
 
 def _row(
     name: str,
+    attempts: int,
     tokens: Sequence[tuple[float, float]],
     price: Price | None,
     concurrency: int | None = None,
@@ -50,4 +72,4 @@ def _row(
 ) -> ForecastRow:
     read, written = round(sum(t[0] for t in tokens)), round(sum(t[1] for t in tokens))
     dollars = price.of(read, written) if price else None
-    return ForecastRow(name, len(tokens), read, written, dollars, concurrency, seconds)
+    return ForecastRow(name, attempts, read, written, dollars, concurrency, seconds)

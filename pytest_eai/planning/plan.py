@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pytest_eai.kinds.base import Kind
 from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.endpoint import Endpoint, Profile
-from pytest_eai.records.run import Run
+from pytest_eai.records.run import Measurement, Run
 from pytest_eai.records.task import Task
 from pytest_eai.records.values import digest
 
@@ -41,7 +41,7 @@ class Plan:
     kinds: dict[str, Kind]  # by eval
     tasks: dict[TaskKey, Task]
     expected: dict[TaskKey, Expected]
-    expected_from: str | None  # the earlier measurement that counted them
+    earlier: Measurement | None  # a saved reference or an earlier run, whose counts those are
     judge: Endpoint | None
 
     def attempts(self) -> Iterator[AttemptKey]:

@@ -76,7 +76,7 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
         kinds={loaded.spec.name: loaded.kind for loaded in evals},
         tasks={(loaded.spec.name, task.id): task for loaded in evals for task in loaded.tasks},
         expected=expected,
-        expected_from=_describe(earlier) if earlier else None,
+        earlier=earlier,
         judge=judge,
     )
 
@@ -120,12 +120,6 @@ def _earlier_measurement(directory: Path, model: str, suite: SuiteInfo) -> Measu
         return None
     with closing(Store(directory, create=False)) as store:
         return store.latest_measurement(model, suite)
-
-
-def _describe(earlier: Measurement) -> str:
-    if earlier.saved_in:
-        return f"the saved reference {earlier.saved_in}"
-    return f"the run of {earlier.date:%Y-%m-%d} at {earlier.name}"
 
 
 def _check_size(attempts: int) -> None:

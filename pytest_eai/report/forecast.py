@@ -64,12 +64,13 @@ def _explanations(forecast: Forecast) -> Iterator[str]:
     else:
         yield f"Tokens and times were counted by {forecast.counted_by}."
         if forecast.estimated_attempts:
-            yield f"Those of {numbers.counted(forecast.estimated_attempts, 'attempt')} are estimates."
+            rest = numbers.counted(forecast.estimated_attempts, "attempt")
+            yield f"Those of {rest} are estimates."
     if unpriced := [row.name for row in forecast.rows if row.dollars is None]:
         yield f"The cost, and any budget, leave out what has no `price`: {', '.join(unpriced)}."
     if forecast.detectable_loss is not None:
         loss = numbers.percent(forecast.detectable_loss)
         yield f"The run should detect a loss of {loss} or more, four times in five."
     elif forecast.run.endpoints:
-        yield "The run could detect no loss: that takes a reference, every task, and enough repeats."
-    yield "The drift probe adds under 20,000 tokens for each endpoint. Nothing was sent."
+        yield "The run could detect no loss. That takes a reference, every task and enough repeats."
+    yield "Nothing was sent."

@@ -49,7 +49,7 @@ def test_errors_in_a_row_do_not_end_an_endpoint_that_still_answers(project):
         exchange = Client.exchange
         async def failing_on_sums(self, messages, tools=(), **options):
             if options.get("repeat") and "-" not in messages[0]["content"]:
-                return Exchange({"messages": messages}, None, Failure("errored", "stall", "stalled"))
+                return Exchange({"messages": messages}, None, Failure("errored", "stall", "late"))
             return await exchange(self, messages, tools, **options)
         patch.setattr(Client, "exchange", failing_on_sums)
         def pytest_unconfigure():
