@@ -147,14 +147,17 @@ class _Search:
         for settings in [wanted, *knob.steps(wanted)]:
             trial = draft.using(settings)
             refusal = await self._trials.refusal(trial)
-            if refusal is not None and refusal.size is not None and refusal.size.limit:
-                trial = await self._refit(trial)  # the setting takes room in the prompt
+            if refusal is not None and (refusal.size is not None or self._is_tight(draft)):
+                trial = await self._refit(trial)  # the setting may take room in the prompt
                 refusal = await self._trials.refusal(trial)
             if refusal is None:
                 fallback = knob.fallback(self._wanted, trial.settings, words)
                 return trial.using(with_fallback(trial.settings, fallback))
             words = words or self._trials.words(refusal)
         return draft
+
+    def _is_tight(self, draft: Draft) -> bool:
+        return self._trials.asked(draft) < self._trials.asked(Draft(self._wanted))
 
     async def _refit(self, draft: Draft) -> Draft:
         small = replace(draft, output=limits.SMALL_OUTPUT)

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
@@ -140,6 +140,13 @@ async def test_only_what_is_refused_is_given_up(names, refusal):
         ["maximum context length is {}", "reduce the length of the input"]
     ),
     window_first=st.booleans(),
+)
+@example(
+    names={"effort"},
+    refusal="nameless",
+    window=2000,
+    about_window="reduce the length of the input",
+    window_first=False,
 )
 @hypothesis_settings(max_examples=25)
 def test_refused_settings_beside_a_small_window(names, refusal, window, about_window, window_first):
