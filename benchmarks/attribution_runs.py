@@ -24,7 +24,7 @@ from pytest_eai.records.summary import EndpointSummary
 from pytest_eai.records.task import Grade, Task
 from pytest_eai.records.values import JsonObject
 from pytest_eai.scoring.summarize import summarize
-from pytest_eai.simulator.completion import Refusal
+from pytest_eai.simulator.completion import Completion, Refusal
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.framing import whole_body
 from pytest_eai.simulator.model import SimulatedModel
@@ -59,11 +59,20 @@ class _DirectChat:
         except Refusal as refusal:
             self.culprit = self.culprit or refusal.culprit
             return Exchange(body, None, Failure("wrong", "context-limit", str(refusal)))
-        self.culprit = self.culprit or completion.culprit
+        self.culprit = self.culprit or _culprit(completion)
         reader = ReplyReader(body)
         reader.feed(json.dumps(whole_body(completion, request, self._model.deployment)).encode())
         filtered = completion.ended == "content_filter"
         return Exchange(body, reader.end(), Failure("wrong", "filtered", "") if filtered else None)
+
+
+def _culprit(completion: Completion) -> str | None:
+    """The simulator spoils an answer first and cuts afterwards. But a reply that was cut in its
+    reasoning never came to the answer, so there the cap struck first."""
+    never_answered = completion.ended == "length" and not completion.content
+    if never_answered and completion.culprit in ("empty-answer", "repetition", "errors"):
+        return "output-cap"
+    return completion.culprit
 
 
 class Lite:

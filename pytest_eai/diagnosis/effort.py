@@ -37,7 +37,9 @@ def effort_finding(pairings: Sequence[Pairing], explained: Set[AttemptKey]) -> F
     if not short:
         return None
     phrases = [_phrase(p.sheet.info.name, lengths[p.sheet.info.name]) for p in short]
-    attempts = [attempt for p in short for task in p.baselines for attempt in p.graded(task)]
+    graded = (attempt for p in short for task in p.baselines for attempt in p.graded(task))
+    # A refused prompt never reached the model.
+    attempts = [attempt for attempt in graded if attempt.evidence.output_chars or not attempt.cause]
     evidence = f"It writes far fewer output tokens on the same tasks (medians): {listed(phrases)}."
     return Finding("short-reasoning", evidence, _REMEDY, attempts, effect="weakens")
 

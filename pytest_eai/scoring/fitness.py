@@ -87,8 +87,11 @@ def reference_problem(run: Run) -> str | None:
         return "The run has no reference."
     if run.narrowed:
         return "The run was narrowed, and a saved reference must hold the whole suite."
-    if not run.suite.evals and reference.stopped:
-        return sentence(reference.stopped)
+    if not run.suite.evals:  # a drift run: the probe is all that the file would hold
+        if reference.drift is None:
+            return sentence(reference.stopped or "The drift probe was not sent")
+        if reference.drift.problem:
+            return sentence(f"It gave no token probabilities: {reference.drift.problem}")
     sheets = [sheet_of(info, reference, is_reference=True) for info in run.suite.evals]
     unfit = (*MENDED_BY_RESUMING, "missing", "copies")
     obstacles = [found for sheet in sheets for found in obstacles_in(sheet) if found.kind in unfit]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pytest_eai.diagnosis.words import counted, listed
+from pytest_eai.diagnosis.words import counted, listed, sentence
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.scoring.comparison import Comparison
 from pytest_eai.scoring.fitness import lacks_reasoning
@@ -81,6 +81,8 @@ def _reference_remarks(run: Run, reference: Measurement) -> Iterator[str]:
             f"The reference itself needed a fallback ({changes}). A weakened reference flatters "
             "every endpoint."
         )
+    if reference.drift and reference.drift.problem:
+        yield sentence(f"The reference gave no token probabilities: {reference.drift.problem}")
     if run.expects_reasoning and lacks_reasoning(reference):
         yield (
             "The reference does not reason, though the model's profile expects it to. That "

@@ -74,7 +74,11 @@ def describe(
 def _reference_summary(run: Run, reference: Measurement, sheets: list[Sheet]) -> EndpointSummary:
     pairings = [Pairing(sheet, None) for sheet in sheets]
     comparison = index.compare(pairings, run.rules, narrowed=run.narrowed)
-    return describe(replace(reference, gated=False), comparison)
+    summary = describe(replace(reference, gated=False), comparison)
+    if reference.drift is None:
+        return summary
+    # Hidden sampling shows without a comparison, and a reference can have it too.
+    return replace(summary, notes=summary.notes + compare_drift(reference.drift, None, None).notes)
 
 
 def _endpoint_summary(run: Run, endpoint: Measurement, sheets: list[Sheet]) -> EndpointSummary:

@@ -22,6 +22,7 @@ Chances = NDArray[np.float64]  # of 0, 1, 2, ...
 
 # Imagined misses that widen a ratio's interval, so that a few right answers do not look certain.
 _PRIOR_MISSES = 2
+_DIRECT_PRODUCTS = 10_000_000
 
 
 class Stratum(NamedTuple):
@@ -161,6 +162,11 @@ def _stretched(chances: Chances, weight: int) -> Chances:
 def _convolved(parts: Iterable[Chances]) -> Chances:
     result = np.ones(1)
     for part in parts:
-        result = np.convolve(result, part)
+        if len(result) * len(part) < _DIRECT_PRODUCTS:
+            result = np.convolve(result, part)
+        else:  # only in suites of thousands of tasks; it blurs chances under 1e-15
+            length = len(result) + len(part) - 1
+            size = 1 << length.bit_length()
+            result = np.fft.irfft(np.fft.rfft(result, size) * np.fft.rfft(part, size))[:length]
         result[result < 1e-100] = 0  # their products would be subnormal, and slow
     return result

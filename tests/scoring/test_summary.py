@@ -153,3 +153,19 @@ def test_drift_never_changes_the_verdict_of_the_index():
     result = summarize(replace(run, reference=replace(run.reference, drift=probed()))).endpoints[0]
     assert (result.gate, result.drift.gate) == ("pass", "fail")
     assert [note.code for note in result.notes] == ["numeric-drift"]
+
+
+@pytest.mark.parametrize(
+    ("sample", "words"),
+    [(None, "not sent"), (DriftSample("probe", problem="they are null"), "they are null")],
+)
+def test_a_drift_reference_without_token_probabilities_must_not_be_saved(sample, words):
+    run = Run("model", SuiteInfo("drift", "1", ()), measured("reference", {}, drift=sample), ())
+    assert words in reference_problem(run)
+
+
+def test_a_reference_that_samples_secretly_gets_the_note():
+    replies = tuple(replace(reply, off_top=8) for reply in probed().replies)
+    reference = replace(SOUND.reference, drift=replace(probed(), replies=replies))
+    notes = summarize(replace(SOUND, reference=reference)).reference.notes
+    assert [note.code for note in notes] == ["hidden-sampling"]

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import fisher_exact
+from scipy.stats import binom, fisher_exact
 
 from pytest_eai.stats import quick
 from pytest_eai.stats.paired import Stratum, fewer_hits_p_value, selected_baseline
@@ -80,3 +80,8 @@ def test_it_tells_two_vllm_versions_apart_on_multi_turn_tasks():
     both = old.keys() & new.keys()
     assert fewer_hits_p_value(Stratum(old[task], 1, new[task], 1) for task in both) < 0.01
     assert fewer_hits_p_value(Stratum(new[task], 1, old[task], 1) for task in both) > 0.99
+
+
+def test_a_huge_suite_agrees_with_the_binomial():
+    tasks = [Stratum(0, 1, 1, 1)] * 5100 + [Stratum(1, 1, 0, 1)] * 4900
+    assert fewer_hits_p_value(tasks) == pytest.approx(binom.cdf(4900, 10_000, 0.5))
