@@ -1,8 +1,9 @@
 """Where an endpoint's requests go, with which headers, and through which proxy."""
 
 import base64
+import os
 from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from pytest_eai.records.endpoint import Endpoint
 
@@ -26,11 +27,17 @@ def headers_of(endpoint: Endpoint) -> dict[str, str]:
 def proxy_for(endpoint: Endpoint) -> str | None:
     """By HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY."""
     url = urlsplit(endpoint.base_url)
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(url.netloc) or proxy_bypass(url.hostname or ""):
+    proxy = _variable(f"{url.scheme}_proxy") or _variable("all_proxy")
+    exempt = {"no": _variable("no_proxy")}
+    hosts = (url.netloc, url.hostname or "")
+    if not proxy or any(proxy_bypass_environment(host, exempt) for host in hosts):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _variable(name: str) -> str:
+    """By name: walking the environment fails when pytest, on its own thread, removes a variable."""
+    return os.environ.get(name, os.environ.get(name.upper(), ""))
 
 
 def secrets_of(endpoint: Endpoint, proxy: str | None = None) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ _BROKEN = {"error", "abort", "aborted", "network_error", "insufficient_system_re
 _FILTERED = {"content_filter", "sensitive"}
 _OVERFLOWED = {"model_context_window_exceeded"}
 _KNOWN = _NORMAL | _CUT | _BROKEN | _FILTERED | _OVERFLOWED | {"repetition"}
+_NO_END = {"null", "none"}  # a null that a gateway turned into text
 
 _PARTS = ""  # stands for the field of reasoning that came among the content's parts
 _LABEL_CHARS = 200
@@ -79,9 +80,8 @@ class Assembly:
             raise malformed("its choice has no message", json.dumps(choice))
         if (logprobs := choice.get("logprobs")) and self._request.get("logprobs"):
             self._add_logprobs(logprobs)
-        if finish := choice.get("finish_reason"):
-            # A later `stop` does not undo an abnormal end.
-            if self.finish_reason is None or self.finish_reason.lower() in _NORMAL:
+        if (finish := choice.get("finish_reason")) and str(finish).lower() not in _NO_END:
+            if _gravity(str(finish)) >= _gravity(self.finish_reason or "stop"):
                 self.finish_reason = _label(str(finish))
             if isinstance(choice.get("usage"), dict):
                 self._usage = choice["usage"]
@@ -175,6 +175,14 @@ class Assembly:
     def _in_prompt(self, marker: str) -> bool:
         prompt = [self._request.get("messages"), self._request.get("tools")]
         return marker in json.dumps(prompt, ensure_ascii=False)
+
+
+def _gravity(finish: str) -> int:
+    """Of several finish reasons the gravest counts: a later `stop` does not undo a cut."""
+    word = finish.lower()
+    if word in _BROKEN:
+        return 3
+    return 0 if word in _NORMAL else 2 if word in _KNOWN else 1
 
 
 def _text_in(value: object) -> str:

@@ -24,6 +24,11 @@ class _Call:
             return False
         return ToolCall("", "", "".join(self.fragments)).parsed_arguments() is not None
 
+    def goes_on_with(self, arguments: str) -> bool:
+        """Whether `arguments` can only be the rest of this call's, and start no other's."""
+        is_open = bool(self.fragments) and not self.is_whole()
+        return is_open and bool(arguments) and not arguments.lstrip().startswith("{")
+
 
 class CallAssembler:
     def __init__(self) -> None:
@@ -44,7 +49,7 @@ class CallAssembler:
         arguments = _as_text(function.get("arguments"))
         if not (call_id or name or arguments):
             return 0
-        call = self._open(None) if whole else self._call_for(index, call_id, name)
+        call = self._open(None) if whole else self._call_for(index, call_id, name, arguments)
         kept = len(arguments)
         if call_id and not call.id:
             call.id = call_id
@@ -71,7 +76,7 @@ class CallAssembler:
             for position, call in enumerate(calls)
         )
 
-    def _call_for(self, index: int | None, call_id: str, name: str) -> _Call:
+    def _call_for(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call:
         known = self._by_id.get(call_id)
         if known and index in (None, known.index):
             call: _Call | None = known
@@ -84,7 +89,7 @@ class CallAssembler:
         if not (name and call.name):
             return call
         if call_id and call.id and call_id != call.id:
-            return self._open(index)
+            return call if name == call.name and call.goes_on_with(arguments) else self._open(index)
         if name != call.name:
             # Before any arguments, a name under the same index may itself come in pieces.
             return self._open(index) if call.fragments or index is None else call

@@ -29,7 +29,7 @@ _NO_MODEL = re.compile(
 _FILTERED = re.compile(
     r"content[_ ](?:filter|polic|management|exists risk)|moderation|flagged|data_inspection_failed"
     r"|(?:unsafe|sensitive|inappropriate|prohibited) content|safety (?:system|filter|polic)"
-    r"|usage polic"
+    r"|usage polic|guardrail|(?:content|community|safety) guidelines|violat\w+ .{0,40}polic"
 )
 _BAD_CALL = re.compile(
     r"tool_use_failed|failed to (?:parse tool call|call a function)|error parsing tool call"
@@ -42,6 +42,10 @@ _NO_TOOLS = re.compile(
     r"(?:not (?:currently |yet )?(?:supported|enabled|available)|unsupported)"
 )
 _NO_ROUTE = re.compile(r"no endpoints found that")
+_UNSUPPORTED = re.compile(
+    r"unsupported|not (?:currently |yet )?(?:support|implemented)|cannot use"
+    r"|(?:unknown|unrecognized|unexpected) (?:param|field|(?:request |keyword )?argument)"
+)
 _PASSING = re.compile(r"overloaded|server_error|internal|unavailable|timeout|timed out")
 
 
@@ -60,6 +64,8 @@ def classify(status: int | None, document: object) -> Trouble:
     plain = re.sub(r"[\"'`\\]", "", " ".join([words[:_READ_CHARS], *labels]).lower())
     status = status or _own_status(fields) or _implied_status(plain)
     trouble = _by_words(status, plain, fields) or _by_status(status, plain)
+    if _may_refuse_a_setting(trouble, status, plain):
+        trouble.suspects = "named"
     message = trouble.message.format(status=f"HTTP {status}" if status else "inside HTTP 200")
     parameter = str(fields.get("param") or "")
     return replace(trouble, message=message, words=words, status=status, parameter=parameter)
@@ -94,6 +100,15 @@ def _by_words(status: int | None, words: str, fields: JsonObject) -> Trouble | N
     if _OUR_FAULT.search(words):
         return Trouble("harness", "a tool of this task is not well defined ({status})")
     return _not_found() if _NO_MODEL.search(words) else None
+
+
+def _may_refuse_a_setting(trouble: Trouble, status: int | None, words: str) -> bool:
+    """It reads as something else, which stands unless a setting that it names is the cause."""
+    if trouble.cause in ("key", "not-found"):
+        return status in (400, 422)  # "invalid key: top_p"
+    # Gateways and small servers turn any exception into a 500.
+    is_crash = trouble.cause == "server-error" and status in (None, 500, 501)
+    return is_crash and _UNSUPPORTED.search(words) is not None
 
 
 def _is_about_this_request(size: SizeLimit, status: int | None) -> bool:

@@ -56,14 +56,18 @@ async def negotiate(endpoint: Endpoint, profile: Profile, *, tools: bool = True)
 
 
 async def check_alive(endpoint: Endpoint, settings: Settings) -> Failure | None:
-    """Why nothing more should be sent to this endpoint, or None if it still answers."""
+    """Why nothing more should be sent to this endpoint, or None if it still answers.
+
+    A rate limit that outlasts one wait is a failure too. Whether its own requests in flight
+    explain that is for the caller to say.
+    """
     patience = min(endpoint.stall_timeout or limits.ALIVE_SECONDS, limits.ALIVE_SECONDS)
     probed = replace(endpoint, stall_timeout=patience, retries=1)
     async with aclosing(Sender(probed, SleepingPacer(), limits.ALIVE_SECONDS)) as sender:
         brief = replace(settings, max_output_tokens=limits.SMALL_OUTPUT, finish_reasons=False)
         _, outcome = await settle(sender, Prompt(endpoint, _QUESTION), brief)
     failure = sender.failure(outcome)
-    if failure is None or failure.cause == "rate-limit" or was_answered(outcome):
+    if failure is None or was_answered(outcome):
         return None
     return _fatal(failure)
 

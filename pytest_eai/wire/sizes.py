@@ -65,7 +65,10 @@ _ABOUT_CONTEXT = re.compile(
     r"|(?:exceed|maximum|longer than|too long).{0,60}context[ _](?:length|size|window|limit)"
     r"|exceed_context|prompt exceeds|reduce the length of the (?:messages|input|prompt)"
     r"|(?:prompt|input|messages?) (?:is |are )?too (?:long|large)|exceeded model token limit"
+    r"|too many (?:input|prompt) tokens|inputs must have less than \d+ tokens"
+    r"|(?:input|prompt) (?:tokens|length)(?: of)?[ (\d)]*(?:exceed|is too|should be|must be)"
 )
+_PROMPT_TOO_LONG = "1261"  # an error code, whose message may be in Chinese
 
 
 def read_size_limit(words: str, error: JsonObject) -> SizeLimit | None:
@@ -82,7 +85,7 @@ def read_size_limit(words: str, error: JsonObject) -> SizeLimit | None:
     names_output = _OUTPUT_NAME.search(words)
     if names_output and (limit := _first(_OUTPUT_LIMIT, words)) and limit > 2:
         return SizeLimit("output", limit)  # a bound of 1 or 2 is on a sampling setting
-    if _ABOUT_CONTEXT.search(words):
+    if _ABOUT_CONTEXT.search(words) or str(error.get("code")) == _PROMPT_TOO_LONG:
         return SizeLimit("window")
     if names_output and _TOO_MUCH.search(words, names_output.start(), names_output.end() + 60):
         return SizeLimit("output")

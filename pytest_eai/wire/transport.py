@@ -3,22 +3,18 @@
 import logging
 import os
 import ssl
-import sys
 import zlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
+
+import httpx
 
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.wire import limits
 from pytest_eai.wire.address import completions_url, headers_of
 from pytest_eai.wire.sockets import Sockets
 from pytest_eai.wire.trouble import Trouble, malformed
-
-# httpx imports its own command line, with rich, click and pygments, wherever they are installed.
-# That doubles its import time in every worker. It does without them if this import fails.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-import httpx  # noqa: E402
 
 # At DEBUG it logs each response's headers, which may echo a secret, into pytest's reports.
 logging.getLogger("httpcore").setLevel(logging.INFO)

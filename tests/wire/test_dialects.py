@@ -269,3 +269,25 @@ async def test_log_probabilities_are_kept_as_they_came():
     ]
     reply = await reply_to(stream(*chunks, text("")), overrides={"logprobs": True})
     assert reply.logprobs == tuple(entries)
+
+
+async def test_A10_a_null_spelt_out_is_no_end():
+    reply = await reply_to(stream(text("4", "null"), text("5")))
+    assert (reply.content, reply.finish_reason, reply.unknown_finish) == ("45", "stop", False)
+    with serve(stream(text("4", "null"))) as server:
+        assert (await ask(server, retries=0)).failure.cause == "cut-stream"
+
+
+@pytest.mark.parametrize("words", [("odd", "length"), ("length", "stop"), ("length", "odd")])
+async def test_A11_the_gravest_finish_reason_counts(words):
+    reply = await reply_to(stream(*(text("4", word) for word in words)))
+    assert (reply.finish_reason, reply.cut) == ("length", True)
+
+
+@pytest.mark.parametrize(
+    ("second", "arguments"), [("5}", ['{"n": 5}']), ('{"n": 6}', ['{"n": ', '{"n": 6}'])]
+)
+async def test_A17_A18_a_repeated_name_under_a_new_id(second, arguments):
+    deltas = call('{"n": ', "add", index=0, id="a"), call(second, "add", index=0, id="b")
+    reply = await reply_to(calls(*deltas))
+    assert [each.arguments for each in reply.tool_calls] == arguments

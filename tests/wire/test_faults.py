@@ -323,3 +323,15 @@ async def test_a_cancelled_request_leaves_the_client_usable():
             with pytest.raises(asyncio.CancelledError):
                 await waiting
             assert (await client.exchange(QUESTION)).reply.content == "9"
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (400, "This request violates our content guidelines."),
+        (400, "The prompt violates the acceptable use policy."),
+        (403, "Request blocked by guardrail"),
+    ],
+)
+async def test_B7_moderation_in_other_words(status, words):
+    assert verdict(await exchange_with(error(status, words))) == ("wrong", "filtered")

@@ -372,11 +372,52 @@ async def test_B18_unreachable():
 
 
 @pytest.mark.parametrize(
-    ("status", "alive"), [(429, True), (400, False), (503, False), (401, False)]
+    ("status", "cause"),
+    [(429, "rate-limit"), (400, "refused"), (503, "server-error"), (401, "key")],
 )
-async def test_an_endpoint_is_alive_while_it_answers(status, alive):
+async def test_an_endpoint_that_answers_no_tiny_request_is_given_up(status, cause):
     with serve(error(status, "No")) as server:
-        assert (await check_alive(server.endpoint(), SETTINGS) is None) == alive
+        failure = await check_alive(server.endpoint(), SETTINGS)
+    assert (failure.effect, failure.cause) == ("fatal", cause)
+
+
+async def test_an_endpoint_is_alive_if_its_rate_limit_passes():
+    with serve(error(429, "Slow down", {"Retry-After": "0"}), stream(text("391"))) as server:
+        assert await check_alive(server.endpoint(), SETTINGS) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "refusal"),
+    [
+        ("effort", error(500, "UnsupportedParamsError: no support for ['reasoning_effort']")),
+        ("effort", error(400, "Invalid key: reasoning_effort")),
+        ("effort", error(400, "Invalid model parameter: reasoning_effort")),
+        ("temperature", error(200, "Unsupported value: 'temperature'")),
+        ("stream", error(501, "Streaming is not implemented")),
+        ("stream-with-tools", error(500, "Cannot use tools with stream")),
+    ],
+)
+async def test_A27_a_refusal_that_reads_as_another_trouble(name, refusal):
+    with serve(refusing([name], refusal)) as server:
+        assert fallbacks(await negotiated(server)) == REFUSED[name][1]
+
+
+@pytest.mark.parametrize(
+    ("response", "cause"),
+    [
+        (error(400, "Invalid model: k2-thinking"), "not-found"),
+        (error(500, "Streaming is not implemented"), "server-error"),
+    ],
+)
+async def test_B18_a_trouble_stands_if_the_setting_it_names_is_not_the_cause(response, cause):
+    with serve(response) as server, pytest.raises(RequestFailed) as raised:
+        await negotiated(server)
+    assert raised.value.failure.cause == cause
+
+
+async def test_a_passing_500_that_names_a_setting_costs_no_fallback():
+    with serve(error(500, "stream: operation not supported"), stream(text("391"))) as server:
+        assert fallbacks(await negotiated(server)) == {}
 
 
 async def test_an_endpoint_that_only_refuses_a_setting_is_alive():

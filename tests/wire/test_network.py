@@ -1,6 +1,7 @@
 """A private CA and a proxy, both on loopback."""
 
 import asyncio
+import os
 import ssl
 import subprocess
 import sys
@@ -106,4 +107,13 @@ def test_a_worker_pays_for_no_heavy_import():
     code = "import sys, pytest_eai.wire.client; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "httpx" in modules
-    assert not {"rich", "click", "pygments", "pydantic"} & set(modules)
+    assert not {"pydantic", "openai", "numpy", "scipy", "yaml"} & set(modules)
+
+
+async def test_a_variable_that_another_thread_removes_does_no_harm(monkeypatch):
+    """pytest sets and removes PYTEST_CURRENT_TEST for each item, while requests are being made."""
+    names = [*os.environ, "REMOVED_SINCE"]
+    with serve(answer) as server, monkeypatch.context() as patch:
+        patch.setattr(type(os.environ), "__iter__", lambda _: iter(names))
+        exchange = await ask(server)
+    assert exchange.reply.content == "391"

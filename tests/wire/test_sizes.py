@@ -40,6 +40,11 @@ ON_PROMPT = {
     "D15": (500, "Requested input length 40000 exceeds maximum input length {L}"),
     "D16": (400, "Input is too long for requested model."),
     "413": (413, "Request Entity Too Large"),
+    "range": (400, "Range of input length should be [1, {L}]"),
+    "configured": (400, "Input tokens exceed the configured limit of {L} tokens."),
+    "less-than": (422, "`inputs` must have less than {L} tokens. Given: 40000"),
+    "length": (400, "Prompt length 40000 exceeds the limit {L}"),
+    "too-many": (400, "Too many input tokens"),
 }
 ON_OUTPUT = {
     "D3": "max_tokens={O} cannot be greater than max_model_len=max_total_tokens=5000.",
@@ -175,3 +180,8 @@ async def test_an_overridden_output_that_does_not_fit_is_refused():
     with serve(windowed(ON_WINDOW["D1"])) as server:
         exchange = await ask(server, prompt_of(20_000), overrides={"max_tokens": 20_000})
     assert (verdict(exchange), len(server.requests)) == (("errored", "refused"), 1)
+
+
+async def test_D10_the_code_alone_says_that_a_prompt_is_too_long():
+    exchange = await exchange_with(error(400, "Prompt \u8d85\u957f", code="1261"))
+    assert verdict(exchange) == ("wrong", "context-limit")

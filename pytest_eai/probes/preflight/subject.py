@@ -82,8 +82,13 @@ class Subject:
             if failure and failure.effect == "fatal":
                 self._fatal = failure
             elif failure and failure.cause in ("connection", "server-error", "stall"):
-                self._fatal = self._fatal or await check_alive(self._asked, self.settings)
+                self._fatal = self._fatal or await self._death()
             return exchange
+
+    async def _death(self) -> Failure | None:
+        failure = await check_alive(self._asked, self.settings)
+        # The other checks' requests may be what fills the account's limit.
+        return None if failure and failure.cause == "rate-limit" else failure
 
 
 def _cut_while_thinking(reply: Reply | None) -> bool:
