@@ -13,10 +13,10 @@ from pytest_eai.stats.paired import Stratum, fewer_hits_p_value
 
 # Eight symptoms can come by chance, and together they must blame under 5% of sound endpoints.
 _ALPHA = 0.003
-# Enough when the reference never shows it. Both that and this p-value come by chance in about 1%
-# of runs, at the worst rate there is.
+# A small suite seldom reaches that. So less will do for a common symptom that the reference never
+# shows: all three come together by chance in about 1% of runs, at the worst rate there is.
 _ALPHA_UNSEEN = 0.051
-_EVIDENT_SHARE = 0.05  # of an eval's attempts, where there is no reference to ask
+_COMMON_SHARE = 0.05  # of an eval's attempts. With no reference to ask, that alone makes a note
 
 _LOOPS_REMEDY = "Most of these are loops, which a higher limit would not end."
 
@@ -67,23 +67,29 @@ def _is_fault(
         return [attempt for attempt in attempts if attempt.key not in left_out]
 
     strata = []
-    alone: Counter[str] = Counter()
+    compared: list[AttemptResult] = []
+    alone: list[AttemptResult] = []
     for task, showing in zip(tasks, shown, strict=True):
         if not (showing.ours or showing.theirs):
             continue
         ours, ours_showing = kept(task.ours), kept(showing.ours)
         if any(symptom.proves(attempt, task.theirs) for attempt in ours_showing):
             return True
-        if not task.theirs:
-            alone.update(attempt.key.eval for attempt in ours_showing)
-        elif ours and (theirs := len(kept(task.theirs))):
+        (compared if task.theirs else alone).extend(ours_showing)
+        if ours and (theirs := len(kept(task.theirs))):
             free, free_there = len(ours) - len(ours_showing), theirs - len(kept(showing.theirs))
             strata.append(Stratum(free, len(ours), free_there, theirs))
-    sent = Counter(attempt.key.eval for task in tasks for attempt in task.ours) if alone else {}
-    if any(count >= _EVIDENT_SHARE * sent[name] for name, count in alone.items()):
+    if _is_common(alone, tasks):
         return True
     unseen = all(stratum.reference_hits == stratum.reference_attempts for stratum in strata)
-    return fewer_hits_p_value(strata) <= (_ALPHA_UNSEEN if unseen else _ALPHA)
+    alpha = _ALPHA_UNSEEN if unseen and _is_common(compared, tasks) else _ALPHA
+    return fewer_hits_p_value(strata) <= alpha
+
+
+def _is_common(attempts: Attempts, tasks: Sequence[_Task]) -> bool:
+    graded = Counter(attempt.key.eval for task in tasks for attempt in task.ours)
+    showing = Counter(attempt.key.eval for attempt in attempts)
+    return any(count >= _COMMON_SHARE * graded[name] for name, count in showing.items())
 
 
 def _mostly(attempts: Attempts, keys: Set[AttemptKey]) -> bool:

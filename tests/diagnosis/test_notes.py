@@ -63,6 +63,16 @@ def test_one_stray_symptom_may_be_the_model():
     assert notes(ours, rows()) == notes(ours, None) == {}
 
 
+def test_a_rare_symptom_in_a_large_suite_needs_more_than_the_references_luck():
+    def with_empty(count):
+        return [[attempt("wrong", signs=("empty",)), RIGHT, RIGHT]] * count + [[RIGHT] * 3] * (
+            100 - count
+        )
+
+    assert notes(with_empty(6), with_empty(0)) == {}
+    assert list(notes(with_empty(9), with_empty(0))) == ["empty-answer"]
+
+
 def test_what_the_reference_also_loses_is_taken_off_the_price():
     empty = attempt("wrong", signs=("empty",))
     result = result_of([[empty] * 3] * 12, [[empty, RIGHT, RIGHT]] * 12)
