@@ -49,7 +49,7 @@ def ollama(
     **parameters: float | None,
 ) -> Iterator[JsonObject]:
     with running_ollama(slots=slots, kv_cache=kv_cache) as server:
-        model = server.deploy("benchmark", weights, num_ctx=CONTEXT, **parameters)
+        model = server.deploy("benchmark", weights, tools=True, num_ctx=CONTEXT, **parameters)
         yield endpoint(server.base_url, model, concurrency=slots)
 
 

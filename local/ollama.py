@@ -39,7 +39,14 @@ class Ollama:
     def version(self) -> str:
         return self._run("--version").split()[-1]
 
-    def deploy(self, name: str, weights: str | Path = "q8_0", **parameters: float | None) -> str:
+    def deploy(
+        self,
+        name: str,
+        weights: str | Path = "q8_0",
+        *,
+        tools: bool = True,
+        **parameters: float | None,
+    ) -> str:
         """Serve a precision of the model, or a GGUF file, under a name, which is returned.
 
         A parameter set to None keeps Ollama's default. Deployments of the same weights would
@@ -49,10 +56,11 @@ class Ollama:
         chosen = {"num_ctx": 4096, "num_thread": 1, "repeat_penalty": 1.0} | parameters
         lines = [
             f"FROM {weights if isinstance(weights, Path) else self._weights(weights)}",
-            f'TEMPLATE """{TEMPLATE.read_text(encoding="utf-8")}"""',
             "PARAMETER stop <|im_end|>",
             *(f"PARAMETER {key} {value}" for key, value in chosen.items() if value is not None),
         ]
+        if tools:  # the template that comes with the weights has no place for them
+            lines.append(f'TEMPLATE """{TEMPLATE.read_text(encoding="utf-8")}"""')
         self._create(name, "\n".join(lines))
         return name
 

@@ -74,12 +74,23 @@ def _becomes_ready(server: "subprocess.Popen[bytes]", url: str) -> bool:
     return False
 
 
-def run_command(main: Callable[[], int]) -> NoReturn:
-    """Exit with `main`'s status. However it ends, its `with` blocks stop their servers."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Let termination end the process as Ctrl-C does, so that `with` blocks stop their servers."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:
-        sys.exit(main())
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def run_command(main: Callable[[], int]) -> NoReturn:
+    """Exit with `main`'s status, or with one message if it fails or is interrupted."""
+    try:
+        with unwinding_on_signals():
+            sys.exit(main())
     except EaiError as error:
         print(error, file=sys.stderr)
         sys.exit(ExitStatus.USAGE)

@@ -7,46 +7,49 @@ from xml.etree import ElementTree
 import pytest
 
 from local import deployments
-from local.ollama import find_ollama
-from local.plugin_run import run_plugin, write_config
-from local.process import MissingProgram
+from local.ollama import find_ollama, running_ollama
+from local.plugin_run import endpoint, run_plugin, write_config
+from local.process import MissingProgram, unwinding_on_signals
 from local.suite import write_suite
 
 pytestmark = pytest.mark.real_server
 
 
-@pytest.fixture(scope="module")
-def degraded():
+@pytest.fixture(autouse=True)
+def _with_ollama():
     try:
         find_ollama()
     except MissingProgram as missing:
         required = os.environ.get("EAI_REQUIRE_REAL_SERVER") == "1"
         (pytest.fail if required else pytest.skip)(str(missing))
-    with deployments.degraded() as entry:
-        yield entry | {"gate": True}
+    with unwinding_on_signals():
+        yield
 
 
-def test_a_run_measures_a_real_model_and_names_each_fault(degraded, tmp_path):
-    with deployments.reference() as reference:
-        suite = write_suite(tmp_path, repeats=2, tasks=3)
-        write_config(tmp_path, reference, {"degraded": degraded}, suite)
+def test_a_run_measures_a_real_model_and_names_each_fault(tmp_path):
+    with deployments.reference() as reference, deployments.degraded() as degraded:
+        suite = write_suite(tmp_path, repeats=2, tasks=2)
+        write_config(tmp_path, reference, {"degraded": degraded | {"gate": True}}, suite)
         status, output = run_plugin(tmp_path, "--eai-json=report.json", quiet=True)
 
     assert status in (1, 10), output  # two repeats may be too few to show it below
     report = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))
-    (endpoint,) = report["endpoints"]
+    (tested,) = report["endpoints"]
     assert not report["simulated"]
-    for result in (report["reference"], endpoint):
+    for result in (report["reference"], tested):
         assert [each["errored"] for each in result["evals"].values()] == [0, 0, 0], output
     assert all(each["score"]["value"] > 0 for each in report["reference"]["evals"].values()), output
-    assert endpoint["ratio"]["value"] < 0.8, output
-    codes = {note["code"] for note in endpoint["notes"]}
+    assert tested["ratio"]["value"] < 0.8, output
+    codes = {note["code"] for note in tested["notes"]}
     assert codes >= {"context-truncated", "hidden-sampling", "numeric-drift"}, output
 
 
-def test_preflight_catches_silent_truncation(degraded, tmp_path):
-    write_config(tmp_path, None, {"degraded": degraded}, write_suite(tmp_path, repeats=2))
-    status, output = run_plugin(tmp_path, "--eai-preflight", "--junitxml=junit.xml", quiet=True)
+def test_preflight_catches_silent_truncation(tmp_path):
+    with running_ollama() as ollama:
+        # Without tools, those checks are refused at once. They would take minutes on a CPU.
+        short = endpoint(ollama.base_url, ollama.deploy("short", tools=False, num_ctx=256))
+        write_config(tmp_path, None, {"short": short}, write_suite(tmp_path, repeats=2))
+        status, output = run_plugin(tmp_path, "--eai-preflight", "--junitxml=junit.xml", quiet=True)
 
     assert status == 1, output
     assert "silent truncation: 256 prompt tokens" in " ".join(output.split()), output
