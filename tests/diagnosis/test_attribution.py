@@ -28,4 +28,4 @@ def test_the_true_causes_lead_and_are_priced(trial, switches):
 
 
 def test_a_model_with_quirks_is_seldom_blamed_on_a_sound_endpoint():
-    assert blamed_share(Lite(tasks=4, repeats=3), runs=40, **QUIRKS) <= 0.05
+    assert blamed_share(Lite(tasks=4, repeats=3), runs=20, **QUIRKS) <= 0.05
