@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import sys
+from collections.abc import Generator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 
 import pytest
 
@@ -53,6 +55,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     # Some options end pytest before it is configured, and xdist reads its own here.
     if _is_asked(config):
+        sys.meta_path.insert(0, _PlainImports)
+        config.add_cleanup(lambda: sys.meta_path.remove(_PlainImports))
+
         from pytest_eai.session.options import settle_pytest_options
 
         settle_pytest_options(config)
@@ -68,3 +73,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _is_asked(config: pytest.Config) -> bool:
     return config.option.eai_model is not None and not (config.option.help or config.option.version)
+
+
+class _PlainImports:
+    """pytest rewrites the asserts in all of a plugin's modules, and ignores their compiled files.
+    In a fresh CI job that would cost each worker seconds."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("pytest_eai.") else None

@@ -3,13 +3,15 @@
 import time
 
 ERRORS_IN_A_ROW = 3
-# Quotas are mostly per minute. A server that names no wait gets that long to show progress.
+# Quotas are mostly per minute. A server that names no wait gets that long to show progress, or
+# less if the endpoint has fewer retries than the default four.
 QUOTA_WINDOW_SECONDS = 65.0
 
 
 class Health:
     def __init__(self, retries: int) -> None:
         self._patience = retries + 1
+        self._quota_window = QUOTA_WINDOW_SECONDS * min(1, retries / 4) ** 2
         self.successes = 0
         self._last_success: float | None = None
         self._errors = 0
@@ -25,14 +27,14 @@ class Health:
 
     def is_progressing(self, successes_seen: int, *, can_slow_down: bool, asked: bool) -> bool:
         """Whether a rate limit is only the endpoint's pace, and so should cost no retry."""
-        in_quota_window = (
-            not asked
-            and self._last_success is not None
-            and time.monotonic() - self._last_success < QUOTA_WINDOW_SECONDS
-        )
-        if self.successes > successes_seen or can_slow_down or in_quota_window:
+        if self.successes > successes_seen or can_slow_down:
             return True
         self._idle_limits += 1
+        if asked or self._last_success is None:
+            return False
+        if time.monotonic() - self._last_success < self._quota_window:
+            self._idle_limits = min(self._idle_limits, self._patience)
+            return True
         return False
 
     @property

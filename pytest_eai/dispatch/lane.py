@@ -46,7 +46,7 @@ class Lane:
         self._drift = log.drift(self.name)
         self._activity = "negotiating"
         self._stopped: str | None = None
-        self._stopped_early = False
+        self._given_up = self._stopped_early = False
         self._is_checking = False
         self._tasks = TaskSet()
 
@@ -87,6 +87,7 @@ class Lane:
             settings=self._settings,
             drift=self._drift,
             stopped=self._stopped,
+            given_up=self._given_up,
             stopped_early=self._stopped_early,
         )
 
@@ -117,7 +118,7 @@ class Lane:
         try:
             settings = await negotiate(self._endpoint, self._plan.profile, tools=needs_tools)
         except RequestFailed as error:
-            self._stop(str(error.failure))
+            self._give_up(str(error.failure))
             return
         with self._ledger.storing():
             if not self._ledger.log.negotiated(self.name, settings):
@@ -193,7 +194,7 @@ class Lane:
             with self._ledger.storing():
                 self._ledger.log.update_settings(self.name, self._settings)
         if finished.fatal:
-            self._halt(finished.result.problem)
+            self._give_up(finished.result.problem)
         elif finished.result.outcome == "errored":
             self._health.errored()
         elif finished.result.cause != "harness" and finished.result.outcome != "skipped":
@@ -209,11 +210,10 @@ class Lane:
         self._slots.hold()
         successes = self._health.successes
         failure = await check_alive(self._endpoint, self._settings)
-        if failure and self._health.successes == successes:
-            self._halt(
-                f"The endpoint stopped answering: {failure}. "
-                "When it is back, go on with --eai-resume."
-            )
+        # Our own long attempts may be what fills the account's limit.
+        is_only_busy = failure and failure.cause == "rate-limit" and self._slots.active > 1
+        if failure and not is_only_busy and self._health.successes == successes:
+            self._give_up(f"The endpoint stopped answering: {failure}")
         self._health.cleared()
         self._is_checking = False
         self._slots.unhold()
@@ -223,6 +223,10 @@ class Lane:
         if self._stopped is None:
             self._stopped = reason
             self._slots.open()
+
+    def _give_up(self, reason: str) -> None:
+        self._given_up |= self._stopped is None
+        self._halt(reason)
 
     def _halt(self, reason: str) -> None:
         self._workers.broadcast(Halt(self.name))

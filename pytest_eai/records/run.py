@@ -61,6 +61,7 @@ class Measurement:
     settings: Settings | None = None  # None if negotiation never succeeded
     drift: DriftSample | None = None
     stopped: str | None = None  # why some attempts were not sent, with the remedy
+    given_up: bool = False  # it was stopped for a fault of its own, such as a refused key
     stopped_early: bool = False  # by the quick gate's sequential rule
     gated: bool = True
     served_model: str = ""

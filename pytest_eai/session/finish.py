@@ -11,11 +11,11 @@ from pytest_eai.records.run import REFERENCE, Run
 from pytest_eai.records.summary import Summary
 from pytest_eai.report.junit import Case, verdict_cases
 from pytest_eai.report.text import one_line
-from pytest_eai.session.cases import log_cases, log_conclusion
+from pytest_eai.session.cases import log_cases
 from pytest_eai.session.ending import exit_status, status_of_gates
 from pytest_eai.session.measuring import Measuring
 from pytest_eai.session.outputs import Outputs
-from pytest_eai.session.reporter import Reporter, conclusion_of
+from pytest_eai.session.reporter import Reporter
 from pytest_eai.session.terminal import write_block, write_sentence
 
 
@@ -51,9 +51,7 @@ class Finish:
         run = self._measuring.stop(self._reason_for_stopping(session))
         if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
-        for result in self._measuring.results:
-            if result.key not in self._reporter.results:
-                log_conclusion(session.config, conclusion_of(result))
+        self._reporter.report_the_rest(self._measuring.results)
         run = self._reporter.fill(run)
         summary = self._summary = summarize(run)
 

@@ -5,18 +5,13 @@ from dataclasses import dataclass
 
 import pytest
 
-from pytest_eai.records.attempt import AttemptKey
+from pytest_eai.records.attempt import AttemptKey, Outcome
 from pytest_eai.report.text import printable
-
-ROOT_ID = "eai"
+from pytest_eai.session.reports import ROOT_ID, location, node_id, reports_of
 
 
 def item_name(key: AttemptKey) -> str:
     return f"attempt[{printable(str(key))}]"
-
-
-def node_id(name: str) -> str:
-    return f"{ROOT_ID}::{name}"
 
 
 def selected_attempts(keys: Iterable[AttemptKey], node_ids: Iterable[str]) -> dict[str, AttemptKey]:
@@ -31,28 +26,37 @@ class Conclusion:
 
     name: str
     encoded: str  # the AttemptResult, as ASCII JSON
-    properties: dict[str, str]
+    outcome: Outcome
+    problem: str
     seconds: float
-    skip_reason: str | None
 
-    @property
-    def report_fields(self) -> dict[str, str]:
-        """As attributes of a report they cross to the controller, and stay out of JUnit."""
-        return {"eai_result": self.encoded, "eai_outcome": self.properties["outcome"]}
+    def reports(self) -> Iterator[pytest.TestReport]:
+        """A wrong answer is a measurement, not a failed test."""
+        return reports_of(
+            self.name,
+            "skipped" if self.outcome == "skipped" else "passed",
+            self.problem or "not sent",
+            {"outcome": self.outcome} | ({"problem": self.problem} if self.problem else {}),
+            self.seconds,
+            eai_result=self.encoded,
+            eai_outcome=self.outcome,
+        )
 
 
 class AttemptItem(pytest.Item):
     conclusion: Conclusion | None = None
 
     def runtest(self) -> None:
-        """A wrong answer is a measurement, not a failed test."""
         assert self.conclusion is not None, "an attempt's item ran before its attempt"
-        self.user_properties[:] = self.conclusion.properties.items()
-        if self.conclusion.skip_reason is not None:
-            pytest.skip(self.conclusion.skip_reason)
+        hook, place = self.config.hook, location(self.name)
+        hook.pytest_runtest_logstart(nodeid=self.nodeid, location=place)
+        for report in self.conclusion.reports():
+            hook.pytest_runtest_logreport(report=report)
+        hook.pytest_runtest_logfinish(nodeid=self.nodeid, location=place)
+        self.conclusion = None
 
     def reportinfo(self) -> tuple[str, int, str]:
-        return ROOT_ID, 0, self.name
+        return location(self.name)
 
 
 class Attempts(pytest.Collector):
@@ -90,16 +94,16 @@ class Collection:
             config.args = []  # the user's own tests run only if paths are given
         return (yield)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if isinstance(item, AttemptItem) and item.conclusion and report.when == "call":
-            report.duration = item.conclusion.seconds
-            vars(report).update(item.conclusion.report_fields)
-            item.conclusion = None
-        return report
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> object:
+        """An attempt needs no set-up. pytest's own would write to the environment, which is not
+        safe while the event loop's thread reads it."""
+        if isinstance(item, AttemptItem):
+            item.runtest()
+            return True
+        if isinstance(nextitem, AttemptItem):  # the user's last test, which ends their fixtures
+            return item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+        return None
 
     def _collectors(self, session: pytest.Session) -> Iterator[Attempts]:
         if self.names:

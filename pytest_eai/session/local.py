@@ -38,9 +38,8 @@ class LocalLoop:
             news.wait()
             news.clear()
             is_over, conclusions = self._measuring.take_news()
-            items = [self._collection.deliver(conclusion) for conclusion, _ in conclusions]
-            for item, following in zip(items, [*items[1:], None], strict=False):
-                _run_item(item, following)
+            for conclusion, _ in conclusions:
+                _run_item(self._collection.deliver(conclusion), None)
 
 
 def _run_item(item: pytest.Item, following: pytest.Item | None) -> None:

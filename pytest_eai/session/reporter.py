@@ -1,5 +1,6 @@
 """The reporter hook: gathers the attempts' results from their test reports."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import pytest
@@ -8,24 +9,28 @@ from pytest_eai.records.attempt import AttemptKey, AttemptResult
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.report.text import printable
 from pytest_eai.session.items import Conclusion, item_name
+from pytest_eai.session.reports import node_id
 from pytest_eai.store.codec import dumps, loads
 
 _COLORS = {"correct": "green", "errored": "red"}
 
 
 def conclusion_of(result: AttemptResult) -> Conclusion:
-    problem = printable(result.problem)
-    properties = {"outcome": result.outcome} | ({"problem": problem} if problem else {})
-    skip_reason = (problem or "not sent") if result.outcome == "skipped" else None
-    return Conclusion(item_name(result.key), dumps(result), properties, result.seconds, skip_reason)
+    name, problem = item_name(result.key), printable(result.problem)
+    return Conclusion(name, dumps(result), result.outcome, problem, result.seconds)
 
 
 class Reporter:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self.results: dict[AttemptKey, AttemptResult] = {}
+        self._half_reported: dict[str, object] = {}  # the worker, by item
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "setup":
+            self._half_reported[report.nodeid] = vars(report).get("node")
+        elif report.when == "teardown":
+            self._half_reported.pop(report.nodeid, None)
         if encoded := vars(report).get("eai_result"):
             result = loads(AttemptResult, encoded)
             # A worker that crashed may have reported an item that then went to another.
@@ -41,6 +46,17 @@ class Reporter:
         if self._config.get_verbosity(pytest.Config.VERBOSITY_TEST_CASES) <= 0:
             return outcome, "", ""
         return outcome, "", (outcome.upper(), {_COLORS.get(outcome, "yellow"): True})
+
+    def report_the_rest(self, results: Iterable[AttemptResult]) -> None:
+        """Those that no item reported, because the session was cut short."""
+        for result in results:
+            if result.key not in self.results:
+                conclusion = conclusion_of(result)
+                worker = self._half_reported.get(node_id(conclusion.name))
+                for report in conclusion.reports():
+                    if worker:  # or JUnit would open a second case
+                        vars(report)["node"] = worker
+                    self._config.hook.pytest_runtest_logreport(report=report)
 
     def fill(self, run: Run) -> Run:
         return replace(

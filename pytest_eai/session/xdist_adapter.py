@@ -13,8 +13,9 @@ from typing import Any
 
 import pytest
 
-from pytest_eai.session.items import Conclusion, node_id
+from pytest_eai.session.items import Conclusion
 from pytest_eai.session.measuring import Measuring
+from pytest_eai.session.reports import node_id
 
 Node = Any  # xdist's WorkerController
 
@@ -158,7 +159,8 @@ class Scheduler:
         self._all_concluded, conclusions = self._measuring.take_news()
         self._unassigned += conclusions
         self._hand_out_own_tests()
-        if not (ready := self._ready_nodes()):
+        # The user's tests stay together, so that their fixtures are set up once.
+        if self._own_tests or not (ready := self._ready_nodes()):
             return
         batches: defaultdict[Node, list[Conclusion]] = defaultdict(list)
         for count, (conclusion, worker) in enumerate(self._unassigned):

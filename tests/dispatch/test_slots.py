@@ -37,13 +37,13 @@ async def test_an_attempt_under_way_goes_before_a_new_one():
 
 
 def test_a_rate_limit_is_free_only_while_there_is_progress_or_room_to_slow_down():
-    health = Health(retries=1)
+    health = Health(retries=4)
     assert health.is_progressing(0, can_slow_down=True, asked=True)
     assert not health.is_progressing(0, can_slow_down=False, asked=False)
     health.succeeded()
     assert health.is_progressing(0, can_slow_down=False, asked=True)
-    assert health.is_progressing(1, can_slow_down=False, asked=False)
-    for _ in range(3):
-        assert not health.is_doubtful
-        assert not health.is_progressing(1, can_slow_down=False, asked=True)
+    for _ in range(10):
+        assert health.is_progressing(1, can_slow_down=False, asked=False)
+    assert not health.is_doubtful
+    assert not health.is_progressing(1, can_slow_down=False, asked=True)
     assert health.is_doubtful

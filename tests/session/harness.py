@@ -1,10 +1,12 @@
 """Runs the whole plugin, in a folder of its own, against simulated deployments."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -16,8 +18,9 @@ from pytest_eai.kinds.loading import load_evals
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.server import serve
 
-PERFECT = Deployment(skill=1, reasoning_tokens=20)
-LOSSY = Deployment(skill=1, reasoning_tokens=20, loss=0.7)
+# Log-probabilities would be most of a small run's work.
+PERFECT = Deployment(skill=1, reasoning_tokens=20, bad_logprobs="null")
+LOSSY = replace(PERFECT, loss=0.7)
 TASKS, REPEATS = 6, 3
 ATTEMPTS = 2 * TASKS * REPEATS  # at one endpoint
 
@@ -92,6 +95,9 @@ class Project:
         return self.pytester.runpytest_inprocess(*self.arguments(*extra))
 
     def spawn(self, *extra):
+        # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        self.cleanup.callback(signal.signal, signal.SIGINT, previous)
         return subprocess.Popen(
             [sys.executable, "-m", "pytest", *self.arguments(*extra)],
             cwd=self.path,

@@ -1,4 +1,5 @@
 import socket
+from dataclasses import replace
 
 import pytest
 
@@ -104,7 +105,7 @@ def test_without_a_reference_scores_are_reported_and_nothing_passes(project):
 
 def test_above_the_reference_fails_unless_allowed(project):
     project.write_suite(tasks=12, repeats=6)
-    project.serve(reference=Deployment(skill=1, loss=0.5, reasoning_tokens=20), better=PERFECT)
+    project.serve(reference=replace(PERFECT, loss=0.5), better=PERFECT)
     assert project.run().ret == 1
     assert project.endpoint("better")["verdict"] == "above"
     assert project.run("--eai-allow-above").ret == 0
@@ -112,7 +113,7 @@ def test_above_the_reference_fails_unless_allowed(project):
 
 def test_a_margin_tolerates_a_loss_that_is_significant(project):
     project.write_suite(tasks=12, repeats=6)
-    project.serve(worse=Deployment(skill=1, loss=0.2, reasoning_tokens=20))
+    project.serve(worse=replace(PERFECT, loss=0.2))
     assert project.run().ret == 1
     assert project.run("--eai-margin=50").ret == 0
 

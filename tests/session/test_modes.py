@@ -61,7 +61,8 @@ def test_the_quick_gate_passes_the_sound_and_stops_early_on_the_broken(project, 
     ("fault", "status"), [({}, 0), ({"drift": 0.2}, 1), ({"bad_logprobs": "null"}, 10)]
 )
 def test_drift_alone_sends_no_task(project, fault, status):
-    project.serve(tried=replace(PERFECT, **fault))
+    sound = replace(PERFECT, bad_logprobs=None)
+    project.serve(reference=sound, tried=replace(sound, **fault))
     assert project.run("--eai-drift", "-n", "2").ret == status
     assert project.report()["method"] == "drift"
     assert list(project.cases()) == ["verdict[tried]"]

@@ -50,6 +50,22 @@ def test_a_failing_own_test_exits_1(project, workers, source, stop):
     assert "verdict[sound]" in project.cases()
 
 
+@with_and_without_workers
+def test_a_session_fixture_that_fails_at_its_end_exits_1(project, workers):
+    project.serve(sound=PERFECT)
+    project.pytester.makepyfile(
+        test_own="""
+        import pytest
+        @pytest.fixture(scope="session")
+        def shared():
+            yield
+            raise OSError
+        def test_own(shared): pass
+        """
+    )
+    assert project.run("test_own.py", *workers).ret == 1
+
+
 def test_an_own_test_cannot_end_the_session_with_a_pass(project):
     project.serve(broken=LOSSY)
     project.pytester.makepyfile(test_own="import pytest\ndef test_own(): pytest.exit('', 0)")

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_eai.simulator.deployment import Deployment
 from tests.session.harness import (
     ATTEMPTS,
     LOSSY,
@@ -59,7 +58,7 @@ def test_a_signal_exits_2_says_how_to_go_on_and_loses_nothing(project, workers, 
 def test_killed_again_and_again_it_ends_as_an_unbroken_run_would(project, workers):
     project.write_suite(tasks=20, repeats=4)
     in_flight, attempts = 4, 160
-    tried = Deployment(latency=0.04, latency_spread=0.5, reasoning_tokens=20)
+    tried = replace(PERFECT, skill=0.7, latency=0.04, latency_spread=0.5)
     project.serve(reference=tried, tried=tried)
     options = [f"--eai-concurrency={in_flight}", *workers]
     for point in sorted(random.Random(len(workers)).sample(range(1, attempts - 30), 4)):

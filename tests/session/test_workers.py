@@ -30,9 +30,12 @@ async def crashing(self, task, chat):
 ExactAnswer.attempt = crashing
 """
 IN_AN_ITEM = """
-def pytest_runtest_setup(item):
+import pytest
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
     if "t3" in item.name:
         crash_once()
+    return (yield)
 """
 
 
@@ -118,7 +121,8 @@ def test_other_machines_need_no_file_and_no_key(project, remote_workers, monkeyp
     monkeypatch.setenv("ONLY_HERE", "sk-controller-only")
     simulator = project.serve(sound=replace(SLOW, api_key="sk-controller-only"))
     project.configure(sound={"api_key_env": "ONLY_HERE"})
-    result = project.run(*remote_workers, "--eai-concurrency=5", "-v")
+    arguments = project.arguments(*remote_workers, "--eai-concurrency=5", "-v")
+    result = project.pytester.runpytest_subprocess(*arguments)
     assert result.ret == 0
     assert simulator.stats("sound").most_in_flight == 5
     assert set(re.findall(r"\[(gw\d)\].* CORRECT", result.stdout.str())) == {"gw0", "gw1"}
