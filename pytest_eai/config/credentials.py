@@ -17,6 +17,7 @@ _SECRET_NAME = re.compile(
 _SECRET_FIELD = re.compile(
     r"(api|access|auth)[-_]?(key|token)|authorization|password|secret|^(key|token)$", re.IGNORECASE
 )
+_SECRET_VARIABLE = re.compile(r"(key|token|secret|password)(_\d+)?$", re.IGNORECASE)
 
 
 def basic_token(address: Address) -> str | None:
@@ -24,6 +25,11 @@ def basic_token(address: Address) -> str | None:
         return None
     pair = f"{unquote(address.user)}:{unquote(address.password)}"
     return base64.b64encode(pair.encode()).decode()
+
+
+def secrets_in_variables(names_by_value: Mapping[str, str]) -> Iterator[str]:
+    """Wherever they stand: some gateways take their key in the path."""
+    return (value for value, name in names_by_value.items() if _SECRET_VARIABLE.search(name))
 
 
 def secrets_in_url(address: Address, from_variables: Mapping[str, str]) -> Iterator[str]:

@@ -24,15 +24,16 @@ def make_endpoint(
         for header, value in entry.headers.items()
     }
     extra_body = variables.fill_within(entry.extra_body, place / "extra_body")
+    note = variables.fill_within(entry.note, place / "note")
+    setup = variables.fill_within(entry.setup, place / "setup")
     secrets = [
         *hidden.names_by_value,
+        *credentials.secrets_in_variables(variables.names_by_value),
         *credentials.secrets_in_url(address, variables.names_by_value),
         *credentials.secrets_in_headers(headers),
         *credentials.secrets_in_body(extra_body),
     ]
     sources = variables.names_by_value | hidden.names_by_value
-    note = variables.fill_within(entry.note, place / "note")
-    setup = variables.fill_within(entry.setup, place / "setup")
     return Endpoint(
         name=name,
         base_url=address.base_url,

@@ -45,7 +45,7 @@ class Assembly:
     def add(self, chunk: object, *, whole: bool = False) -> None:
         if not isinstance(chunk, dict):
             raise malformed("it is no JSON object", json.dumps(chunk))
-        if chunk.get("error") or chunk.get("object") == "error":
+        if _is_error(chunk.get("error")) or chunk.get("object") == "error":
             raise classify(None, chunk)
         if isinstance(extension := chunk.get("x_groq"), dict):
             self.add({key: extension.get(key) for key in ("error", "usage")})
@@ -68,7 +68,7 @@ class Assembly:
                 raise oversized(f"{limits.KEPT_CHARS // limits.MIB} MiB of text")
 
     def _add_choice(self, choice: JsonObject, whole: bool) -> None:
-        if choice.get("error"):
+        if _is_error(choice.get("error")):
             raise classify(None, choice["error"])
         self.has_choice = True
         delta = None if whole else choice.get("delta")
@@ -175,6 +175,11 @@ class Assembly:
     def _in_prompt(self, marker: str) -> bool:
         prompt = [self._request.get("messages"), self._request.get("tools")]
         return marker in json.dumps(prompt, ensure_ascii=False)
+
+
+def _is_error(error: object) -> bool:
+    """Some servers write out an unset error, with every field empty."""
+    return any(error.values()) if isinstance(error, dict) else bool(error)
 
 
 def _gravity(finish: str) -> int:

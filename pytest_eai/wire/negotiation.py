@@ -69,6 +69,11 @@ async def check_alive(endpoint: Endpoint, settings: Settings) -> Failure | None:
     failure = sender.failure(outcome)
     if failure is None or was_answered(outcome):
         return None
+    wait = outcome.trouble.wait if outcome.trouble else None
+    if failure.cause == "rate-limit" and wait and wait > limits.RETRY_AFTER_SECONDS:
+        # No request in flight explains so long a wait: the quota is spent.
+        message = f"its quota is spent, and it asks for a wait of {wait / 60:,.0f} minutes"
+        return replace(failure, effect="fatal", cause="credit", message=message)
     return _fatal(failure)
 
 

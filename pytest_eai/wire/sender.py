@@ -12,12 +12,10 @@ from pytest_eai.wire.address import proxy_for, secrets_of
 from pytest_eai.wire.listening import Listener, Outcome, Patience
 from pytest_eai.wire.transport import Transport
 from pytest_eai.wire.trouble import Trouble
-from pytest_eai.wire.waits import backoff
+from pytest_eai.wire.waits import backoff, rate_limit_wait
 
 # How much of a reply is wanted: all, enough to see whether it reasons, or its first token.
 Extent = Literal["whole", "sample", "peek"]
-
-_SHORTEST_WAIT = 0.05  # `Retry-After: 0` must not make a busy loop
 
 
 class Pacer(Protocol):
@@ -87,7 +85,7 @@ class Sender:
                 return outcome
             if trouble.cause == "rate-limit":
                 # The pacer hears of each one, the last too, since it slows the other slots.
-                wait = backoff(tries) if trouble.wait is None else max(trouble.wait, _SHORTEST_WAIT)
+                wait = rate_limit_wait(trouble.wait, tries=tries, spent=spent)
                 spent += not await self._pacer.rate_limited(wait, trouble.wait is not None)
             else:
                 spent += 1

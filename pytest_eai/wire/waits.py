@@ -8,6 +8,8 @@ from email.utils import mktime_tz, parsedate_tz
 
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 30.0
+_FREE_DOUBLINGS = 3
+_LONGEST_FLOOR = 1.0
 _UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "": 1.0}
 _PART = r"([0-9]{1,12}(?:\.[0-9]+)?)(ms|s|m|h|$)"
 
@@ -18,6 +20,15 @@ def backoff(failures: int) -> float:
     """The wait after `failures` earlier ones."""
     longest = min(_FIRST_BACKOFF * 2.0 ** min(failures, 16), _LONGEST_BACKOFF)
     return longest * _jitter.uniform(0.75, 1.0)
+
+
+def rate_limit_wait(asked: float | None, *, tries: int, spent: int) -> float:
+    """After `tries` earlier requests, of which `spent` cost a retry."""
+    if asked is not None:
+        # `Retry-After: 0` must not make a busy loop.
+        return max(asked, min(backoff(tries) / 10, _LONGEST_FLOOR))
+    # This wait holds up the whole endpoint, so free tries lengthen it only a little.
+    return backoff(max(spent, min(tries, _FREE_DOUBLINGS)))
 
 
 def asked_wait(headers: Mapping[str, str], *, rate_limited: bool) -> float | None:

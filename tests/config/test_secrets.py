@@ -41,10 +41,12 @@ def test_a_key_wins_over_a_urls_password_and_both_are_secret(targets, monkeypatc
         (one_endpoint(url=with_user("ann:${HELD}")), "HELD"),
         (one_endpoint(url=f"{URL}?api-version=1&key={SECRET}"), None),
         (one_endpoint(url=URL + "?t=${HELD}"), "HELD"),
+        (one_endpoint(url=URL + "/${GATEWAY_KEY}/v1"), "GATEWAY_KEY"),
+        (one_endpoint("extra_body: {hub: '${HF_TOKEN}'}"), "HF_TOKEN"),
     ],
 )
 def test_secrets_are_listed_and_kept_out_of_reprs(targets, monkeypatch, text, variable):
-    monkeypatch.setenv("HELD", SECRET)
+    monkeypatch.setenv(variable or "HELD", SECRET)
     found = targets(text)
     assert found.endpoints[0].secrets[SECRET] == variable
     assert SECRET not in repr(found)

@@ -291,3 +291,8 @@ async def test_A17_A18_a_repeated_name_under_a_new_id(second, arguments):
     deltas = call('{"n": ', "add", index=0, id="a"), call(second, "add", index=0, id="b")
     reply = await reply_to(calls(*deltas))
     assert [each.arguments for each in reply.tool_calls] == arguments
+
+
+async def test_A9_an_error_with_every_field_empty_is_absent():
+    reply = await reply_to(stream(text("9", error={"code": 0, "message": "", "type": None})))
+    assert reply.content == "9"

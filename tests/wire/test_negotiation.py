@@ -381,6 +381,13 @@ async def test_an_endpoint_that_answers_no_tiny_request_is_given_up(status, caus
     assert (failure.effect, failure.cause) == ("fatal", cause)
 
 
+async def test_B16_a_wait_of_hours_means_a_spent_quota():
+    with serve(error(429, "Daily limit", {"Retry-After": "7200"})) as server:
+        failure = await check_alive(server.endpoint(), SETTINGS)
+    assert (failure.effect, failure.cause, len(server.requests)) == ("fatal", "credit", 1)
+    assert "120 minutes" in failure.message
+
+
 async def test_an_endpoint_is_alive_if_its_rate_limit_passes():
     with serve(error(429, "Slow down", {"Retry-After": "0"}), stream(text("391"))) as server:
         assert await check_alive(server.endpoint(), SETTINGS) is None

@@ -49,6 +49,10 @@ class _Ladder:
         likely = added * (rate or 1 / CHARS_PER_TOKEN)
         return last.tokens + round(likely), last.tokens + int(least)
 
+    def is_placeholder(self, counted: int | None) -> bool:
+        """No window ends at just the size of the bare prompt, so that count is a constant."""
+        return len(self.rungs) == 1 and counted == self.rungs[0].tokens
+
     def _rate(self) -> float | None:
         if len(self.rungs) < 2:
             return None
@@ -97,7 +101,7 @@ class LengthChecks:
         if self._no_reply:
             raise self._no_reply
         if len(self._ladder.rungs) < 2:
-            return Finding("skipped", "too few replies reported their prompt tokens")
+            return Finding("skipped", "too few replies reported a real count of prompt tokens")
         counts = ", ".join(f"{rung.tokens:,}" for rung in self._ladder.rungs)
         return Finding("passed", f"they grow with the prompt: {counts}")
 
@@ -112,6 +116,8 @@ class LengthChecks:
         counting = Trial(question, partial(_inspect_count, likely, least))
         counted = first.reply.usage.prompt_tokens if first.reply else None
         miss = counting.miss_in(first)
+        if first.reply and code in first.reply.content and self._ladder.is_placeholder(counted):
+            counted, miss = None, None
         if miss and miss.weight == Weight.PROOF:
             self._stop_at(Tried(counting, first, miss), code, likely or tokens)
             return False

@@ -17,6 +17,7 @@ _FIRST_LIMIT = 160
 _MOST_TOKENS = 10_000  # a few cents
 _SECONDS = 30  # the longer reply is sized to take this long
 _WELL_BELOW = 0.9
+_MOST_CHARS_PER_TOKEN = 8  # on average, in a count or in plain English
 
 
 async def check_output(subject: Subject, reference: Subject | None) -> Finding:
@@ -57,8 +58,14 @@ async def _count(subject: Subject, limit: int) -> Tried:
     return await attempt(subject, Trial(question, partial(_inspect, asked)), first)
 
 
-def _inspect(limit: int, reply: Reply) -> Miss | None:
+def _counted(reply: Reply) -> int | None:
+    """None also for a placeholder, which is too small for the text that came."""
     tokens = reply.usage.completion_tokens
+    return tokens if tokens and tokens * _MOST_CHARS_PER_TOKEN >= len(reply.content) else None
+
+
+def _inspect(limit: int, reply: Reply) -> Miss | None:
+    tokens = _counted(reply)
     if not tokens:
         # A token has at least a character, so this bound holds with no usage.
         chars = len(reply.reasoning + reply.content)
@@ -77,7 +84,7 @@ def _inspect(limit: int, reply: Reply) -> Miss | None:
 
 def _reached(tried: Tried, accepted: int | None) -> str:
     reply = tried.exchange.reply or Reply()
-    tokens = reply.usage.completion_tokens
+    tokens = _counted(reply)
     length = (
         f"{tokens:,} tokens" if tokens else f"{len(reply.reasoning + reply.content):,} characters"
     )
