@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -10,6 +11,7 @@ import yaml
 from local.ollama import MODEL
 from pytest_eai.records.values import JsonObject
 
+GRACE_SECONDS = 5
 # Warm enough for repeats to differ; cool enough for five of them to give a usable interval.
 PROFILE = {"temperature": 0.3, "max_output_tokens": 48, "reasoning_effort": None}
 
@@ -51,6 +53,10 @@ def run_plugin(folder: Path, *options: str, quiet: bool = False) -> tuple[int, s
         try:
             text, _ = run.communicate()
         except KeyboardInterrupt:
+            # Ctrl-C has reached pytest too, and it may still be saving. Other signals have not.
+            with suppress(subprocess.TimeoutExpired):
+                run.wait(GRACE_SECONDS)
             run.terminate()
+            run.wait()
             raise
     return run.returncode, text or ""
