@@ -31,6 +31,10 @@ class Message(BaseModel):
             raise ValueError("'content' must be text or a list of parts")
         if self.role == "tool" and self.tool_call_id is None:
             raise ValueError("a tool message needs a 'tool_call_id'")
+        for call in self.tool_calls or ():
+            function = call.get("function")
+            if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
+                raise ValueError("each of 'tool_calls' needs a 'function' with a 'name'")
         return self
 
 

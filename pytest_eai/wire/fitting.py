@@ -59,7 +59,9 @@ class Fitter:
         on_output = size.on == "output" if size else self._negotiating
         if on_output:
             return Draft(self._capped(small.settings, most, refusal))
-        if prompt_tokens is None or (size and size.limit):
+        if prompt_tokens is None and self._negotiating:
+            prompt_tokens = 0  # near enough for a probe, and it spares each task this search
+        if prompt_tokens is None or (size and size.on == "window" and size.limit):
             return replace(small, output=most)
         return Draft(self._windowed(small.settings, prompt_tokens + most, refusal), most)
 

@@ -66,6 +66,7 @@ _ABOUT_CONTEXT = re.compile(
     r"|exceed_context|prompt exceeds|reduce the length of the (?:messages|input|prompt)"
     r"|(?:prompt|input|messages?) (?:is |are )?too (?:long|large)|exceeded model token limit"
     r"|too many (?:input|prompt) tokens|inputs must have less than \d+ tokens"
+    r"|too many tokens:? \d|total (?:number of )?tokens[ (\d)]*exceed"
     r"|(?:input|prompt) (?:tokens|length)(?: of)?[ (\d)]*(?:exceed|is too|should be|must be)"
 )
 _PROMPT_TOO_LONG = "1261"  # an error code, whose message may be in Chinese

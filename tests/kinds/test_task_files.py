@@ -58,9 +58,10 @@ def test_a_number_as_an_id_or_an_answer_stays_as_it_is_written(load):
 
 
 def test_a_conversation_and_its_calls_are_kept_as_they_are_written(load):
+    earlier = {"id": "c", "function": {"name": "add"}}
     messages = [
         {"role": "user", "content": [{"type": "text", "text": "Add."}]},
-        {"role": "assistant", "tool_calls": [{"id": "c"}], "reasoning_content": "Hm."},
+        {"role": "assistant", "tool_calls": [earlier], "reasoning_content": "Hm."},
         {"role": "tool", "tool_call_id": "c", "content": "2"},
     ]
     calls = [{"name": "add", "arguments": {"n": "5"}}, {"name": "add"}]
@@ -93,6 +94,10 @@ def test_ids_narrow_a_file(load, refusal):
         (fact().replace("content", "contnet"), "messages[0]: the message has no 'content', but"),
         (fact().replace('"Go."', "5"), "messages[0]: 'content' must be text or a list"),
         (fact().replace("user", "tool"), "messages[0]: a tool message needs a 'tool_call_id'"),
+        (
+            fact(messages=[{"role": "assistant", "tool_calls": [{"name": "add"}]}]),
+            "messages[0]: each of 'tool_calls' needs a 'function' with a 'name'",
+        ),
         (fact()[:-3], "not valid JSON at column 73: Unterminated string"),
         (fact()[:-1] + ",}", "JSON allows no comma after the last item"),
         (fact() + ",", "JSON allows no comma after the last item"),

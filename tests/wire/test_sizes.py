@@ -185,3 +185,23 @@ async def test_an_overridden_output_that_does_not_fit_is_refused():
 async def test_D10_the_code_alone_says_that_a_prompt_is_too_long():
     exchange = await exchange_with(error(400, "Prompt \u8d85\u957f", code="1261"))
     assert verdict(exchange) == ("wrong", "context-limit")
+
+
+@pytest.mark.parametrize(
+    ("words", "usage"),
+    [
+        (ON_WINDOW["D11"], False),
+        ("The maximum prompt length is {L} but the request contains {T} tokens.", True),
+        ("Too many tokens: {T} > {L}", True),
+        ("Total tokens ({T}) exceed the model's limit of {L}", False),
+    ],
+)
+async def test_A25_a_window_found_by_search_is_noted_and_not_searched_for_again(words, usage):
+    with serve(windowed(words, usage=usage)) as server:
+        settings = await negotiated(server)
+        probes = len(server.requests)
+        short = await ask(server, prompt_of(10), settings=settings)
+        assert (short.failure, len(server.requests) - probes) == (None, 1)
+        too_long = await ask(server, prompt_of(33_000), settings=settings)
+    assert 0.98 * WINDOW <= int(fallbacks(settings)["output tokens"]) <= WINDOW
+    assert verdict(too_long) == ("wrong", "context-limit")
