@@ -25,7 +25,7 @@ def argument_signs(calls: Sequence[ToolCall], tools: Sequence[JsonObject]) -> It
         schema = schemas.get(call.name, {})
         if arguments is None:
             yield "malformed-arguments"
-        elif position and not arguments and schema.get("required"):
+        elif position and not arguments and schema.get("properties"):
             yield "lost-arguments"
         elif _has_other_type(arguments, schema):
             yield "changed-types"

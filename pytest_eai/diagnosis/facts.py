@@ -32,8 +32,8 @@ def error_findings(measurement: Measurement, pairings: Sequence[Pairing]) -> Ite
             _ERROR_REMEDIES.get(max(dict.fromkeys(causes), key=causes.count), ""),
             errored,
         )
-    elif measurement.stopped and measurement.settings is None and not measurement.results:
-        yield Finding("errors", f"Nothing was measured. {sentence(measurement.stopped)}")
+    if measurement.given_up:
+        yield Finding("errors", sentence(f"It was given up: {measurement.stopped}"))
 
 
 def copy_findings(pairings: Sequence[Pairing]) -> Iterator[Finding]:
@@ -75,4 +75,5 @@ def _copies_stand_out(pairing: Pairing) -> bool:
 
 def _refusal(fallback: Fallback) -> str:
     words = f' ("{fallback.refusal.rstrip(".")}")' if fallback.refusal else ""
-    return f"Refused {fallback.setting} {fallback.wanted}{words}. Now: {fallback.used}."
+    change = f"{fallback.used} instead of {fallback.wanted}"
+    return f'After a refusal{words}, the setting "{fallback.setting}" is {change}.'

@@ -53,6 +53,11 @@ def _lone_calls(attempts: Attempts) -> list[AttemptResult]:
     return [attempt for attempt in attempts if attempt.evidence.calls == 1]
 
 
+def _lost_arguments(attempts: Attempts) -> list[AttemptResult]:
+    """Where all arguments are optional, a right call may have none."""
+    return [attempt for attempt in _with("lost-arguments")(attempts) if attempt.outcome == "wrong"]
+
+
 def _where_output_stops(attempts: Attempts) -> str:
     counts = Counter(filter(None, (attempt.evidence.cut_at for attempt in attempts)))
     if not counts:
@@ -63,14 +68,15 @@ def _where_output_stops(attempts: Attempts) -> str:
     return f"Output stops at {min(counts):,} to {max(counts):,} tokens"
 
 
-def _quoting(
-    opening: str, words: Callable[[AttemptResult], str | None]
-) -> Callable[[Attempts], str]:
-    def phrase(attempts: Attempts) -> str:
-        quoted = commonest(words(attempt) or "" for attempt in attempts).rstrip(".")
-        return f'{opening} ("{quoted}")' if quoted else opening
+def _usual_refusal(attempts: Attempts) -> str:
+    """A refusal's problem names its cause, and quotes the server."""
+    problem = commonest(attempt.problem for attempt in attempts) or "the request is refused"
+    return problem[0].upper() + problem[1:].rstrip(".")
 
-    return phrase
+
+def _unknown_finish(attempts: Attempts) -> str:
+    word = commonest(attempt.evidence.finish_reason or "" for attempt in attempts)
+    return f'The finish reason is unknown ("{word}")'
 
 
 _PARSER = "Check that the tool-call parser (--tool-call-parser) is the model's own, and up to date."
@@ -81,7 +87,7 @@ SYMPTOMS = (
     Symptom(
         "context-limit",
         _with("context-limit"),
-        _quoting("The prompt is refused as too long", lambda attempt: attempt.problem),
+        _usual_refusal,
         "Raise the context window (--max-model-len, --context-length or num_ctx).",
         _never_refused,
     ),
@@ -95,7 +101,7 @@ SYMPTOMS = (
     Symptom(
         "errors",
         _with("tools-refused"),
-        _quoting("Tools are refused", lambda attempt: attempt.problem),
+        _usual_refusal,
         "Turn tool calling on (--enable-auto-tool-choice and --tool-call-parser).",
         _never_refused,
     ),
@@ -132,7 +138,7 @@ SYMPTOMS = (
     ),
     Symptom(
         "tool-arguments",
-        _with("lost-arguments"),
+        _lost_arguments,
         lambda _: "Calls after the first lose their arguments",
         _PARSER,
     ),
@@ -151,7 +157,7 @@ SYMPTOMS = (
     Symptom(
         "errors",
         _with("unknown-finish"),
-        _quoting("The finish reason is unknown", lambda attempt: attempt.evidence.finish_reason),
+        _unknown_finish,
         "Such replies are graded as they stand.",
         lambda attempt, reference: True,
         effect="none",

@@ -14,7 +14,7 @@ Sign = Literal[
     "markup",  # tool-call markup leaked
     "malformed-arguments",  # arguments were not a JSON object
     "changed-types",  # an argument's JSON type is not its schema's
-    "lost-arguments",  # a call after the first came with none, though its tool requires some
+    "lost-arguments",  # a call after the first came with none, though its tool takes some
     "empty",  # a normal end with no content and no calls
     "repetition",
     "unknown-finish",

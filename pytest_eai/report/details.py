@@ -130,6 +130,8 @@ def _lowest(slices: tuple[Slice, ...]) -> str:
 def sensitivity(endpoint: EndpointSummary) -> str:
     if endpoint.detectable_loss is None:
         return ""
+    if endpoint.detectable_loss >= 1:
+        return "This run is too small to catch any partial loss four times in five."
     loss = numbers.percent(endpoint.detectable_loss)
     return f"The smallest loss that this run would have caught four times in five is {loss}."
 

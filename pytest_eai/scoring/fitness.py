@@ -38,7 +38,7 @@ def obstacles_in(sheet: Sheet, *, needs_repeats: bool = True) -> Iterator[Obstac
         cause = sheet.stopped or because("skipped") or "Run again with --eai-resume to send them."
         yield Obstacle("skipped", f"{portion('skipped')} were not measured", sentence(cause))
     if sheet.counts["ungraded"]:
-        remedy = "That is not the endpoint's loss: --eai-resume grades them."
+        remedy = f"That is not the endpoint's loss: {_how_to_grade(sheet)}."
         yield Obstacle(
             "ungraded", f"{portion('ungraded')} are ungraded", _both(because("ungraded"), remedy)
         )
@@ -68,6 +68,12 @@ def obstacles_in(sheet: Sheet, *, needs_repeats: bool = True) -> Iterator[Obstac
         )
 
 
+def _how_to_grade(sheet: Sheet) -> str:
+    if any(result.cause == "harness" for result in sheet.results):
+        return "mend the task or the eval's kind, and run again"
+    return "--eai-resume grades them"
+
+
 def over_error_budget(errored: int, attempts: int) -> bool:
     return errored > 1 and 100 * errored > ERROR_BUDGET_PERCENT * attempts
 
@@ -77,7 +83,12 @@ def explain(obstacles: Sequence[Obstacle]) -> str | None:
     facts: dict[str, list[str]] = {}
     for obstacle in obstacles:
         facts.setdefault(obstacle.remedy, []).append(obstacle.fact)
-    return " ".join(f"{listed(found)}. {remedy}" for remedy, found in facts.items()) or None
+    # Why an endpoint was stopped is often a clause, not a sentence.
+    sentences = (
+        f"{listed(found)}{':' if remedy[0].islower() else '.'} {remedy}"
+        for remedy, found in facts.items()
+    )
+    return " ".join(sentences) or None
 
 
 def reference_problem(run: Run) -> str | None:

@@ -17,6 +17,7 @@ from pytest_eai.scoring.fitness import MENDED_BY_RESUMING, Obstacle
 from pytest_eai.scoring.gate import decide
 from pytest_eai.scoring.quick import QuickEval, candidate, plan_quick
 from pytest_eai.stats import quick
+from pytest_eai.stats.intervals import verdict_of
 from pytest_eai.stats.paired import Stratum, paired_ratio
 
 _ALPHA_EVAL = 0.025  # one side of a 95% interval, as in the full method
@@ -45,6 +46,8 @@ def compare(
     gate, reason, _ = decide(verdict, ratio, rules)
     if gate == "undecided":
         reason = f"{reason} Run without --eai-quick, or add tasks."
+    elif gate == "fail" and verdict_of(ratio) == "within":
+        reason = f"{reason} The task-by-task test decides, and is sharper than that interval."
     repeats = [pairing.sheet.repeats for pairing in pairings]
     detectable = quick.detectable_loss([candidate(sheet) for sheet in references], repeats)
     return Comparison(

@@ -81,13 +81,20 @@ def _reference_remarks(run: Run, reference: Measurement) -> Iterator[str]:
             f"The reference itself needed a fallback ({changes}). A weakened reference flatters "
             "every endpoint."
         )
-    if reference.drift and reference.drift.problem:
-        yield sentence(f"The reference gave no token probabilities: {reference.drift.problem}")
+    problem = reference.drift.problem if reference.drift else None
+    if problem and not _every_drift_line_says(problem, run):
+        yield sentence(f"The reference gave no token probabilities: {problem}")
     if run.expects_reasoning and lacks_reasoning(reference):
         yield (
             "The reference does not reason, though the model's profile expects it to. That "
             "flatters every endpoint."
         )
+
+
+def _every_drift_line_says(problem: str, run: Run) -> bool:
+    """An endpoint's line gives its own problem, or else the reference's."""
+    samples = [endpoint.drift for endpoint in run.endpoints]
+    return bool(samples) and all(sample and sample.problem in (None, problem) for sample in samples)
 
 
 def _varying_sources(sources: Counter[str]) -> str:

@@ -91,3 +91,10 @@ def test_B15_only_long_replies_have_a_digest_and_new_ids_do_not_change_it():
     assert (
         digest(calling({"zip": PROSE})) == digest(calling({"zip": PROSE}, call_id="b")) is not None
     )
+
+
+@pytest.mark.parametrize(("properties", "signs"), [(PROPERTIES, ("lost-arguments",)), ({}, ())])
+def test_B11_arguments_can_be_lost_although_none_is_required(properties, signs):
+    tool = {"function": {"name": "f", "parameters": {"properties": properties}}}
+    task = Task("t", TASK.messages, [tool])
+    assert read_evidence(task, [Exchange({}, calling({"n": 1}, {}))]).signs == signs

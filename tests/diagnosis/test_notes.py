@@ -102,6 +102,16 @@ def test_B11_a_lone_call_counts_only_if_the_reference_makes_them_all():
     assert notes(ours, rows(lone, lone)) == {}
 
 
+def test_B11_a_right_call_may_leave_optional_arguments_out():
+    assert notes(rows(*[attempt(signs=("lost-arguments",))] * 6), None) == {}
+
+
+def test_B3_a_refusal_is_named_once():
+    refused = attempt("wrong", cause="context-limit", problem="the prompt was too long (No)")
+    text = notes(rows(refused), rows())["context-limit"]
+    assert text.startswith("The prompt was too long (No) in 8% of facts attempts")
+
+
 def counting(counts):
     return rows(*(attempt(prompt_tokens=count) for count in counts))
 
@@ -213,7 +223,9 @@ def test_fallbacks_and_the_users_note():
         rows(), rows(), endpoint_fields={"settings": Settings(fallbacks=refused), "note": "FP4"}
     )
     assert list(found) == ["parameter-fallback", "no-streaming", "user"]
-    assert found["parameter-fallback"].startswith('Refused temperature 0.6 ("Unsupported").')
+    assert found["parameter-fallback"].startswith(
+        'After a refusal ("Unsupported"), the setting "temperature" is not sent instead of 0.6. '
+    )
     assert list(notes(rows(attempt(signs=("unstreamed",))), rows())) == ["no-streaming"]
 
 

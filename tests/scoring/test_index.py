@@ -107,11 +107,30 @@ def test_one_attempt_without_a_grade_leaves_no_verdict(side, mark, words):
 
 
 def test_an_endpoint_that_was_given_up_says_why():
-    fields = {"stopped": "The key was refused. Check STAGING_KEY", "settings": None}
+    fields = {"stopped": "The key was refused. Check STAGING_KEY", "given_up": True}
     result = result_of(["   "] * 50, ALL_RIGHT, endpoint_fields=fields)
     assert result.reason.endswith("The key was refused. Check STAGING_KEY.")
     assert result.evals["facts"].outcomes["t0"] == ("skipped",) * 3
     assert [note.code for note in result.notes] == ["errors"]
+
+
+@pytest.mark.parametrize("rows", [["   "] * 50, ["+  "] * 50], ids=["at-the-start", "half-way"])
+@pytest.mark.parametrize(("given_up", "notes"), [(True, ["It was given up: No."]), (False, [])])
+def test_B17_B18_only_a_stop_for_its_own_fault_is_noted(rows, given_up, notes):
+    fields = {"stopped": "No", "given_up": given_up, "settings": None}
+    result = result_of(rows, ALL_RIGHT, endpoint_fields=fields)
+    assert [note.text for note in result.notes] == notes
+
+
+def test_a_clause_on_why_it_stopped_joins_the_sentence():
+    result = result_of(["   "] * 50, ALL_RIGHT, endpoint_fields={"stopped": "the key was refused"})
+    assert result.reason == "150 of 150 facts attempts were not measured: the key was refused."
+
+
+def test_D23_a_fault_of_the_harness_must_be_mended_first():
+    broken = attempt("ungraded", cause="harness", problem="a tool is not well defined")
+    reason = result_of([[broken] * 3, *ALL_RIGHT[1:]], ALL_RIGHT).reason
+    assert reason.endswith("mend the task or the eval's kind, and run again.")
 
 
 def test_a_narrowed_run_gives_only_the_evals_their_verdicts():

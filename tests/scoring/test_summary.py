@@ -169,3 +169,12 @@ def test_a_reference_that_samples_secretly_gets_the_note():
     reference = replace(SOUND.reference, drift=replace(probed(), replies=replies))
     notes = summarize(replace(SOUND, reference=reference)).reference.notes
     assert [note.code for note in notes] == ["hidden-sampling"]
+
+
+@pytest.mark.parametrize(("own", "remarks"), [(None, 0), ("they are null", 0), ("refused", 1)])
+def test_the_references_lack_of_token_probabilities_is_said_once(own, remarks):
+    reference = replace(SOUND.reference, drift=replace(probed(), problem="they are null"))
+    endpoint = replace(SOUND.endpoints[0], drift=replace(probed(), problem=own))
+    summary = summarize(replace(SOUND, reference=reference, endpoints=(endpoint,)))
+    assert len(summary.remarks) == remarks
+    assert " ".join([*summary.remarks, summary.endpoints[0].drift.text]).count("are null") == 1
