@@ -54,14 +54,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     # Some options end pytest before it is configured, and xdist reads its own here.
-    if _is_asked(config):
-        sys.meta_path.insert(0, _PlainImports)
-        config.add_cleanup(lambda: sys.meta_path.remove(_PlainImports))
+    if not _is_asked(config):
+        return (yield)
+    sys.meta_path.insert(0, _PlainImports)
+    config.add_cleanup(lambda: sys.meta_path.remove(_PlainImports))
 
-        from pytest_eai.session.options import settle_pytest_options
+    from pytest_eai.session.ending import last_word
+    from pytest_eai.session.options import is_worker, settle_pytest_options
 
-        settle_pytest_options(config)
-    return (yield)
+    if is_worker(config):
+        return (yield)
+    settle_pytest_options(config)
+    return last_word(config, (yield))
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -1,7 +1,9 @@
 """Runs one attempt, and decides whose fault a failure was."""
 
+import asyncio
 import time
 from collections.abc import Sequence
+from dataclasses import astuple
 from datetime import datetime, timezone
 
 from pytest_eai.diagnosis.evidence import read_evidence
@@ -41,7 +43,9 @@ async def run_attempt(start: Start, kind: Kind, client: Client) -> Finished:
     grading: Grade | JudgeQuestion | None = None
     try:
         grading = _checked(await kind.attempt(start.task, chat), kind)
-    except Exception as error:
+    except asyncio.CancelledError:
+        raise
+    except BaseException as error:  # sys.exit() and pytest.fail() raise no Exception
         chat.failure = chat.failure or harness_failure(error, f"the kind {kind.name!r}")
     failure = chat.failure
     sources = [failure, *(exchange.reply for exchange in chat.exchanges)]
@@ -65,13 +69,16 @@ async def run_attempt(start: Start, kind: Kind, client: Client) -> Finished:
     )
 
 
-def harness_failure(error: Exception, where: str) -> Failure:
+def harness_failure(error: BaseException, where: str) -> Failure:
     return Failure("ungraded", "harness", f"{type(error).__name__} in {where}", str(error)[:300])
 
 
 def _checked(grading: object, kind: Kind) -> Grade | JudgeQuestion:
-    if isinstance(grading, Grade) or (isinstance(grading, JudgeQuestion) and kind.judged):
-        return grading
+    """With plain values, since it is sent to the controller and stored."""
+    if isinstance(grading, Grade):
+        return Grade(bool(grading.correct), str(grading.why))
+    if isinstance(grading, JudgeQuestion) and kind.judged:
+        return JudgeQuestion(*map(str, astuple(grading)))
     raise TypeError("attempt() must return a Grade, or a JudgeQuestion if `judged` is set")
 
 

@@ -58,7 +58,10 @@ class TaskSet:
             await asyncio.wait(self._running, return_when=asyncio.FIRST_EXCEPTION)
         self.raise_error()
 
-    async def cancel(self) -> None:
+    def abandon(self) -> None:
         for task in self._running:
             task.cancel()
+
+    async def cancel(self) -> None:
+        self.abandon()
         await asyncio.gather(*self._running, return_exceptions=True)

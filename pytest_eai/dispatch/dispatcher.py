@@ -18,8 +18,10 @@ from pytest_eai.dispatch.messages import Setup
 from pytest_eai.dispatch.progress import Progress
 from pytest_eai.dispatch.runner import Runner
 from pytest_eai.dispatch.workers import Workers
+from pytest_eai.kinds.base import Kind
 from pytest_eai.planning.plan import Plan
 from pytest_eai.records.attempt import AttemptResult, Outcome
+from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.store.run_log import RunLog
 
@@ -53,7 +55,7 @@ class Dispatcher:
         self._workers = Workers(
             Setup(
                 {target.endpoint.name: target.endpoint for target in plan.targets},
-                {name: kind.shared_state() for name, kind in self._kinds.items()},
+                {name: _pickled_state(kind) for name, kind in self._kinds.items()},
             )
         )
         self._budget = Budget(plan, budget)
@@ -169,4 +171,14 @@ class Dispatcher:
             len(self._ledger.awaiting_judge),
             self._budget.spent,
             tuple(lane.progress() for lane in self._lanes.values()),
+            self._ledger.judge_problem,
         )
+
+
+def _pickled_state(kind: Kind) -> bytes:
+    try:
+        return pickle.dumps(kind.shared_state())
+    except Exception as error:
+        raise UsageError(
+            f"The kind {kind.name!r} has a shared_state() that cannot go to workers: {error}"
+        ) from error

@@ -14,7 +14,7 @@ from pytest_eai.dispatch.workers import Workers
 from pytest_eai.planning.plan import Plan, Target
 from pytest_eai.probes.drift import sample_drift
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
-from pytest_eai.records.reply import RequestFailed
+from pytest_eai.records.reply import Failure, RequestFailed
 from pytest_eai.records.run import REFERENCE, Measurement
 from pytest_eai.wire.negotiation import check_alive, merge_settings, negotiate
 
@@ -43,7 +43,8 @@ class Lane:
         # What earlier sittings stored, until it is concluded or replaced.
         self._stored = {result.key: result for result in log.results(self.name)}
         self._settings = log.settings(self.name)
-        self._drift = log.drift(self.name)
+        drift = log.drift(self.name)
+        self._drift = drift if drift and drift.in_flight else None  # else its requests failed
         self._activity = "negotiating"
         self._stopped: str | None = None
         self._given_up = self._stopped_early = False
@@ -107,7 +108,7 @@ class Lane:
         def is_answered(result: AttemptResult | None) -> bool:
             if result is None or result.outcome in ("errored", "skipped"):
                 return False
-            return result.outcome != "ungraded" or result.cause != "harness"
+            return result.outcome != "ungraded" or result.cause is None
 
         return [key for key in self._target.attempts if not is_answered(self._stored.get(key))]
 
@@ -118,7 +119,7 @@ class Lane:
         try:
             settings = await negotiate(self._endpoint, self._plan.profile, tools=needs_tools)
         except RequestFailed as error:
-            self._give_up(str(error.failure))
+            self._give_up(error.failure, str(error.failure))
             return
         with self._ledger.storing():
             if not self._ledger.log.negotiated(self.name, settings):
@@ -127,9 +128,13 @@ class Lane:
         self._settings = self._settings or settings
 
     def _recall(self, but: Sequence[AttemptKey]) -> None:
-        for key in self._stored.keys() - set(but):
-            result = self._stored.pop(key)
-            question = self._ledger.log.unjudged(key) if result.outcome == "ungraded" else None
+        to_send = set(but)
+        # In the order that they ended, in which the quick gate's early stop saw them.
+        for key in [key for key in self._stored if key not in to_send]:
+            result, question = self._stored.pop(key), None
+            if result.outcome == "ungraded":
+                with self._ledger.storing():
+                    question = self._ledger.log.unjudged(key)
             if question:
                 self._ledger.send_to_judge(result, question)
             else:
@@ -151,7 +156,7 @@ class Lane:
     def _may_send(self) -> bool:
         if self._ledger.store_problem:
             self._stop(self._ledger.store_problem)
-        elif self._budget.is_spent and self._endpoint.price:
+        elif self._budget.is_spent and (self._endpoint.price or self._plan.run.judge_price):
             self._stop(self._budget.reason)
         return self._stopped is None
 
@@ -194,7 +199,7 @@ class Lane:
             with self._ledger.storing():
                 self._ledger.log.update_settings(self.name, self._settings)
         if finished.fatal:
-            self._give_up(finished.result.problem)
+            self._give_up(finished.fatal, finished.result.problem)
         elif finished.result.outcome == "errored":
             self._health.errored()
         elif finished.result.cause != "harness" and finished.result.outcome != "skipped":
@@ -213,7 +218,7 @@ class Lane:
         # Our own long attempts may be what fills the account's limit.
         is_only_busy = failure and failure.cause == "rate-limit" and self._slots.active > 1
         if failure and not is_only_busy and self._health.successes == successes:
-            self._give_up(f"The endpoint stopped answering: {failure}")
+            self._give_up(failure, f"The endpoint stopped answering: {failure}")
         self._health.cleared()
         self._is_checking = False
         self._slots.unhold()
@@ -224,12 +229,13 @@ class Lane:
             self._stopped = reason
             self._slots.open()
 
-    def _give_up(self, reason: str) -> None:
+    def _give_up(self, failure: Failure, reason: str) -> None:
         self._given_up |= self._stopped is None
-        self._halt(reason)
+        # A server that turns new requests away still finishes, and bills, those that it took.
+        self._halt(reason, await_replies=failure.cause in ("key", "credit", "not-found"))
 
-    def _halt(self, reason: str) -> None:
-        self._workers.broadcast(Halt(self.name))
+    def _halt(self, reason: str, *, await_replies: bool = False) -> None:
+        self._workers.broadcast(Halt(self.name, await_replies))
         self._stop(reason)
 
     async def _probe(self) -> None:

@@ -16,6 +16,9 @@ from pytest_eai.store.run_log import RunLog
 if TYPE_CHECKING:
     from pytest_eai.judge.client import Judge
 
+# One ungraded reply already calls for --eai-resume, so a judge that is down is not waited for.
+JUDGE_FAILURES_IN_A_ROW = 16
+
 _JUDGED: dict[bool | None, Outcome] = {True: "correct", False: "wrong", None: "ungraded"}
 
 
@@ -35,6 +38,8 @@ class Ledger:
         self.awaiting_judge: dict[AttemptKey, AttemptResult] = {}
         self.judging = TaskSet()
         self.store_problem: str | None = None
+        self.judge_problem: str | None = None  # why it was given up
+        self._judge_failures = 0
 
     @contextmanager
     def storing(self) -> Iterator[None]:
@@ -56,7 +61,10 @@ class Ledger:
         self, result: AttemptResult, question: JudgeQuestion, worker: str | None = None
     ) -> None:
         self.awaiting_judge[result.key] = result
-        self.judging.start(self._grade(result, question, worker))
+        if self.judge_problem:
+            self._leave_ungraded(result, self.judge_problem)
+        else:
+            self.judging.start(self._grade(result, question, worker))
 
     def conclude(self, result: AttemptResult, worker: str | None = None) -> None:
         self.concluded[result.key] = result
@@ -68,6 +76,22 @@ class Ledger:
         assert self._judge is not None
         judgement = await self._judge.grade(question)
         self._budget.judged(judgement)
+        if self.judge_problem:  # it came in as the judge was given up
+            return
+        self._record_judgement(result, judgement, worker)
+        self._judge_failures = self._judge_failures + 1 if judgement.correct is None else 0
+        if judgement.fatal or self._judge_failures >= JUDGE_FAILURES_IN_A_ROW:
+            self.judge_problem = judgement.problem
+            self.judging.abandon()
+            for waiting in list(self.awaiting_judge.values()):
+                self._leave_ungraded(waiting, judgement.problem)
+
+    def _leave_ungraded(self, result: AttemptResult, problem: str) -> None:
+        self._record_judgement(result, Judgement(None, "It was given up.", problem), None)
+
+    def _record_judgement(
+        self, result: AttemptResult, judgement: Judgement, worker: str | None
+    ) -> None:
         graded = _graded(result, judgement)
         with self.storing():
             self.log.save_judgement(graded, judgement)

@@ -17,7 +17,7 @@ class Setup:
     """Comes first. With it and each Start, a worker needs no file and no variable."""
 
     endpoints: dict[str, Endpoint]
-    kind_states: dict[str, object]
+    kind_states: dict[str, bytes]  # pickled apart: one that fails to load costs only its attempts
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Halt:
     """Send this endpoint nothing more."""
 
     endpoint: str
+    await_replies: bool = False  # the requests that it has accepted are likely to be answered
 
 
 @dataclass(frozen=True)

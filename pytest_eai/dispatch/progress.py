@@ -25,6 +25,7 @@ class Progress:
     awaiting_judge: int
     dollars: float
     lanes: tuple[LaneProgress, ...]
+    judge_problem: str | None = None  # why it was given up
 
 
 class Pace:

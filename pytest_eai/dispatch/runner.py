@@ -1,6 +1,7 @@
 """A worker's side of dispatch: runs the attempts that the controller starts, many at a time."""
 
 import asyncio
+import pickle
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -87,8 +88,8 @@ class Runner:
                 answer = self._states[key.endpoint].rate_limited.get(key)
                 if answer and not answer.done():
                     answer.set_result(progressing)
-            case Halt(endpoint):
-                self._halt(self._states[endpoint])
+            case Halt(endpoint, await_replies):
+                self._halt(self._states[endpoint], await_replies)
 
     async def close(self) -> None:
         await self._attempts.cancel()
@@ -101,7 +102,9 @@ class Runner:
     async def _attempt(self, start: Start) -> None:
         try:
             finished = await self._run_in_slot(start)
-        except Exception as error:
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # the controller waits for a result, whatever happens
             problem = harness_failure(error, "pytest-eai").message
             finished = Finished(
                 AttemptResult(start.key, "ungraded", cause="harness", problem=problem)
@@ -111,7 +114,7 @@ class Runner:
     async def _run_in_slot(self, start: Start) -> Finished:
         kind = self._kinds[start.kind]
         if start.kind not in self._adopted:
-            kind.adopt(self._setup.kind_states[start.kind])
+            kind.adopt(pickle.loads(self._setup.kind_states[start.kind]))
             self._adopted.add(start.kind)
         state = self._states[start.key.endpoint]
         client, pacer = state.idle.pop() if state.idle else self._new_slot(start, state)
@@ -130,8 +133,10 @@ class Runner:
         if self._states[key.endpoint].running.pop(key).cancelled():
             self._send(Finished(AttemptResult(key, "skipped")))
 
-    def _halt(self, state: _EndpointState) -> None:
+    def _halt(self, state: _EndpointState, await_replies: bool) -> None:
         state.halted = True
         for key, task in state.running.items():
-            grace = 0 if key in state.rate_limited else HALT_GRACE_SECONDS
-            asyncio.get_running_loop().call_later(grace, task.cancel)
+            if key in state.rate_limited:
+                task.cancel()
+            elif not await_replies:
+                asyncio.get_running_loop().call_later(HALT_GRACE_SECONDS, task.cancel)

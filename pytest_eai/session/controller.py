@@ -11,13 +11,13 @@ from pytest_eai.planning.targets import find_targets
 from pytest_eai.records.errors import UsageError
 from pytest_eai.session.cases import CaseStatus, StrictJUnit
 from pytest_eai.session.dry_runs import CollectingOnly, Forecasting
-from pytest_eai.session.ending import treat_sigterm_as_ctrl_c
+from pytest_eai.session.ending import Signals
 from pytest_eai.session.finish import Finish
 from pytest_eai.session.items import Collection, item_name
 from pytest_eai.session.kinds import registered_kinds
 from pytest_eai.session.local import LocalLoop
 from pytest_eai.session.measuring import Measuring
-from pytest_eai.session.options import read_options, without_workers
+from pytest_eai.session.options import limit_worker_restarts, read_options, without_workers
 from pytest_eai.session.outputs import check_writable
 from pytest_eai.session.reporter import Reporter
 from pytest_eai.session.usage import as_usage_errors
@@ -27,15 +27,16 @@ from pytest_eai.session.xdist_adapter import Distribution
 def start_controller(config: pytest.Config) -> None:
     cleanup = ExitStack()
     config.add_cleanup(cleanup.close)
-    treat_sigterm_as_ctrl_c(cleanup)
+    signals = Signals(cleanup)
     with as_usage_errors():
         options = read_options(config)
+        limit_worker_restarts(config, options.workers)
         if options.plan or options.preflight or options.drift:
             without_workers(config)
         plugins = _plugins_for(config, options, cleanup)
     if config.option.eai_strict_junit:
         plugins.append(StrictJUnit())
-    for plugin in (*plugins, CaseStatus()):
+    for plugin in (*plugins, CaseStatus(), signals):
         config.pluginmanager.register(plugin, f"eai-{type(plugin).__name__}")
 
 

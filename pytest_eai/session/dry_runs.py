@@ -4,11 +4,15 @@ import pytest
 
 from pytest_eai.planning.plan import Plan
 from pytest_eai.records.errors import ExitStatus
+from pytest_eai.session.ending import note_measured
 from pytest_eai.session.items import selected_attempts
 from pytest_eai.session.terminal import write_block, write_sentence
 
 
 class CollectingOnly:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        note_measured(session.config, ExitStatus.PASSED)
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         write_sentence(terminalreporter, "--collect-only sends nothing and gates nothing.")
 
@@ -24,6 +28,7 @@ class Forecasting:
         return True
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        note_measured(session.config, ExitStatus.PASSED)
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = ExitStatus.UNDECIDED
 

@@ -63,7 +63,7 @@ class Finish:
         self._outputs.write_reports(self._options, summary)
         if self._outputs.problems and status == ExitStatus.PASSED:
             status = ExitStatus.UNDECIDED
-        self._end_in_store(run, summary)
+        self._end_in_store(run, summary, passed=status == ExitStatus.PASSED)
 
         session.exitstatus = exit_status(session, status, by_signal=self._by_signal)
         log_cases(session, cases)
@@ -99,21 +99,30 @@ class Finish:
         case = Case(name, "error" if problem else "passed", one_line(words), {"gate": "off"})
         return [case], ExitStatus.UNDECIDED if problem else ExitStatus.PASSED
 
-    def _end_in_store(self, run: Run, summary: Summary) -> None:
-        """A run whose files could not be written stays open too: resuming writes them for free."""
+    def _end_in_store(self, run: Run, summary: Summary, *, passed: bool) -> None:
+        """A run whose files could not be written stays open too: resuming writes them for free.
+        One that passed is closed, or a dead ungated endpoint would let it pass every later deploy.
+        """
         if self._measuring.log is None:
             return
         if problem := self._measuring.store_problem:
             self._outputs.problems.append(problem)
-        is_finished = (
-            self._ran_to_the_end and not self._outputs.problems and self._is_whole(run, summary)
-        )
+        is_whole = self._is_whole(run, summary)
+        is_finished = self._ran_to_the_end and not self._outputs.problems and (is_whole or passed)
         with self._outputs.noting_problems():
             self._measuring.log.end(run, finished=is_finished)
-        if not is_finished and run.method != "drift":
+        if run.method == "drift":
+            return
+        name = f"Run {self._measuring.log.id}"
+        if not is_finished:
             self._closing_words.append(
-                f"Run {run.id} is unfinished. Add --eai-resume to the same command to go on: "
+                f"{name} is unfinished. Add --eai-resume to the same command to go on: "
                 "it sends only what is missing or errored."
+            )
+        elif not is_whole:
+            self._closing_words.append(
+                f"{name} passed, so it is closed, though an ungated endpoint is incomplete. "
+                "--eai-resume will start a new run."
             )
 
     def _is_whole(self, run: Run, summary: Summary) -> bool:

@@ -47,7 +47,8 @@ class AttemptItem(pytest.Item):
     conclusion: Conclusion | None = None
 
     def runtest(self) -> None:
-        assert self.conclusion is not None, "an attempt's item ran before its attempt"
+        if self.conclusion is None:  # it was sent only to let a worker start the test before it
+            return
         hook, place = self.config.hook, location(self.name)
         hook.pytest_runtest_logstart(nodeid=self.nodeid, location=place)
         for report in self.conclusion.reports():

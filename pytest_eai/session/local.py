@@ -32,7 +32,7 @@ class LocalLoop:
         news = threading.Event()
         self._measuring.begin([item.nodeid for item in session.items], news.set)
         self._measuring.dispatcher.add_local_worker()
-        self._measuring.start()
+        self._measuring.dispatcher.start()
         is_over = False
         while not is_over:
             news.wait()

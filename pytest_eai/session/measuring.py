@@ -39,7 +39,6 @@ class Measuring:
             self._background.submit(judge.check()).result()
         self.log: RunLog | None = None
         self._dispatcher: Dispatcher | None = None
-        self._is_started = False
 
     @property
     def dispatcher(self) -> Dispatcher:
@@ -70,11 +69,6 @@ class Measuring:
             )
         self._display.open(self._opening(log))
         return set(selected)
-
-    def start(self) -> None:
-        if not self._is_started:
-            self._is_started = True
-            self.dispatcher.start()
 
     def take_news(self) -> tuple[bool, list[tuple[Conclusion, str | None]]]:
         """Whether every attempt now has a result, and the new ones, each with its worker."""

@@ -1,5 +1,6 @@
 """Reads our options from pytest's, and refuses those of its own that would skip the measuring."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,8 +30,6 @@ def is_worker(config: pytest.Config) -> bool:
 
 
 def settle_pytest_options(config: pytest.Config) -> None:
-    if is_worker(config):
-        return
     option = config.option
     for attribute, name in _SKIP_THE_MEASURING.items():
         if getattr(option, attribute, None):
@@ -42,6 +41,26 @@ def settle_pytest_options(config: pytest.Config) -> None:
         raise pytest.UsageError(
             "--dist each cannot go with --eai-model: it would count each attempt once per worker."
         )
+    _join_values_to_options(config)
+
+
+def _join_values_to_options(config: pytest.Config) -> None:
+    """xdist takes any separate argument that names a file for a test path, and fails on it if a
+    worker has a folder of its own."""
+    takes_value = {"--junitxml", "--junit-xml"} | {
+        f"--{name.replace('_', '-')}"
+        for name, value in vars(config.option).items()
+        if name.startswith("eai_") and not isinstance(value, bool)
+    }
+    given = iter(config.invocation_params.args)
+    joined = [f"{each}={next(given, '')}" if each in takes_value else each for each in given]
+    config.invocation_params = replace(config.invocation_params, args=tuple(joined))
+
+
+def limit_worker_restarts(config: pytest.Config, workers: int) -> None:
+    """xdist does so only for -n. With --tx it restarts a worker that cannot start, for ever."""
+    if workers and config.option.maxworkerrestart is None:
+        config.option.maxworkerrestart = 4 * workers
 
 
 def without_workers(config: pytest.Config) -> None:

@@ -1,11 +1,12 @@
 """--eai-preflight: runs the checks in place of the attempts."""
 
-import asyncio
 from collections.abc import Generator, Mapping
+from contextlib import closing
 
 import pytest
 
 from pytest_eai.config.targets import Targets
+from pytest_eai.dispatch.background import BackgroundLoop
 from pytest_eai.kinds.base import Kind
 from pytest_eai.kinds.loading import kind_of
 from pytest_eai.planning.options import Options
@@ -38,7 +39,8 @@ class Preflight:
             names = ", ".join(endpoint.name for endpoint in self._targets.endpoints)
             write_sentence(terminal, f"preflight of {names}: about a minute")
             terminal.flush()
-        self._results = asyncio.run(self._check())
+        with closing(BackgroundLoop()) as background:  # so that a signal never lands in a check
+            self._results = background.submit(self._check()).result()
         return result
 
     @pytest.hookimpl(tryfirst=True)

@@ -29,10 +29,15 @@ class ProgressDisplay:
         self._write(heading)
 
     def show(self, progress: Progress) -> None:
-        for lane in progress.lanes:
-            if lane.stopped and lane.name not in self._told_stopped:
-                self._told_stopped.add(lane.name)
-                self._write(f"{lane.name}: {lane.stopped}")
+        stops = [f"{lane.name}: {lane.stopped}" for lane in progress.lanes if lane.stopped]
+        if progress.judge_problem:
+            stops.append(
+                f"Replies are now stored for --eai-resume to grade: {progress.judge_problem}."
+            )
+        for stop in stops:
+            if stop not in self._told_stopped:
+                self._told_stopped.add(stop)
+                self._write(stop)
         terminal = terminal_of(self._config)
         elapsed = time.monotonic() - self._began
         if terminal and terminal.isatty() and not terminal.showlongtestinfo:

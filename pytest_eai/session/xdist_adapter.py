@@ -5,13 +5,14 @@ Every undocumented xdist call of ours is in this module.
 
 import pickle
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import pytest
+from execnet import HostNotFound
 
 from pytest_eai.session.items import Conclusion
 from pytest_eai.session.measuring import Measuring
@@ -55,6 +56,7 @@ class Scheduler:
         self._expected_nodes = len(channels)
         self._session: Any = config.pluginmanager.getplugin("dsession")
         self._session.worker_eai_news = self._hand_out
+        self._session._clone_node = partial(self._replace_node, self._session._clone_node)
         # Other modes promise that certain tests share a worker. One worker for all keeps that.
         self._spread_own_tests = config.option.dist in ("load", "worksteal")
         self._own_tests_node: Node = None
@@ -64,8 +66,11 @@ class Scheduler:
         self._collected: dict[str, Node] = {}
         self._enlisted: set[Node] = set()
         self._own_tests: deque[int] = deque()
+        self._spacer: int | None = None
+        self._before_spacer: dict[Node, int] = {}
         self._unassigned: list[tuple[Conclusion, str | None]] = []
         self._started = False
+        self._is_measuring = False
         self._all_concluded = False
 
     @property
@@ -106,14 +111,16 @@ class Scheduler:
             self._started = True
             ours = self._measuring.begin(self._ids, self._wake)
             self._own_tests.extend(i for i, nodeid in enumerate(self._ids) if nodeid not in ours)
+            if ours:  # counted from the end, to tell it from that item's real turn
+                self._spacer = self._indexes[min(ours)] - len(self._ids)
         for name, node in self._collected.items():
             if node not in self._enlisted:
                 self._enlist(name, node)
-        self._measuring.start()
         self._hand_out()
 
     def mark_test_complete(self, node: Node, item_index: int, duration: float = 0) -> None:
-        del self._queued[node][item_index]
+        if item_index != self._spacer:
+            del self._queued[node][item_index]
         self._hand_out_own_tests()
 
     def mark_test_pending(self, item: str) -> None:
@@ -130,13 +137,27 @@ class Scheduler:
             self._own_tests_node = None
         own_tests = [index for index, conclusion in queued.items() if conclusion is None]
         self._unassigned += [(conclusion, None) for conclusion in queued.values() if conclusion]
-        was_running = len(queued) > 1 or node._shutdown_sent
+        was_running = (
+            len(queued) > 1 or node._shutdown_sent or self._before_spacer.get(node) in queued
+        )
         crashed = None
         if own_tests and own_tests[0] == next(iter(queued)) and was_running:
             assert self._ids is not None
             crashed = self._ids[own_tests.pop(0)]
         self._own_tests.extendleft(reversed(own_tests))
         return crashed
+
+    def _replace_node(self, clone: Callable[[Node], Node], node: Node) -> None:
+        """xdist takes a machine that is gone for an internal error. The others can go on."""
+        try:
+            clone(node)
+        except (HostNotFound, OSError, EOFError) as error:
+            self._session.report_line(f"cannot replace {node.gateway.id}: {error!r}")
+            self._expected_nodes -= 1
+            if all(other is node or other.shutting_down for other in self._session._active_nodes):
+                self._session.triggershutdown()
+            elif self.collection_is_completed:
+                self.schedule()
 
     def _enlist(self, name: str, node: Node) -> None:
         dispatcher = self._measuring.dispatcher
@@ -172,14 +193,36 @@ class Scheduler:
             self._queue(node, {self._indexes[node_id(c.name)]: c for c in batch})
 
     def _hand_out_own_tests(self) -> None:
-        if not self._own_tests or not (ready := self._ready_nodes()):
+        """Attempts start after the last of them, since a test may patch the clock or the network
+        for its whole process."""
+        if self._own_tests and (ready := self._ready_nodes()):
+            self._queue_own_tests(ready)
+        session = self._session
+        if self._own_tests or self._is_measuring or session.shouldstop or session.shuttingdown:
             return
+        testing = [node for node, items in self._queued.items() if items]
+        if testing and self._spacer is not None:
+            for node in testing:
+                self._release_last_test(node, self._spacer)
+        else:
+            self._is_measuring = True
+            self._measuring.dispatcher.start()
+
+    def _queue_own_tests(self, ready: list[Node]) -> None:
         if not self._spread_own_tests:
             self._own_tests_node = self._own_tests_node or ready[0]
             ready = [node for node in ready if node is self._own_tests_node]
         for node in ready:
             while self._own_tests and len(self._queued[node]) < 2:
                 self._queue(node, {self._own_tests.popleft(): None})
+
+    def _release_last_test(self, node: Node, spacer: int) -> None:
+        """With an attempt's item that has nothing to report yet."""
+        last = next(reversed(self._queued[node]))
+        if self._before_spacer.get(node) != last:
+            self._before_spacer[node] = last
+            with suppress(OSError):
+                node.send_runtest_some([spacer])
 
     def _queue(self, node: Node, items: dict[int, Conclusion | None]) -> None:
         self._queued[node].update(items)

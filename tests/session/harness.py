@@ -65,10 +65,10 @@ class Project:
     def write_yaml(self, name, value):
         (self.path / name).write_text(yaml.safe_dump(value, sort_keys=False))
 
-    def serve(self, reference=PERFECT, **endpoints):
+    def serve(self, reference=PERFECT, datasets=None, **endpoints):
         """Starts the deployments, and lists each in endpoints.yaml under its own name."""
         deployments = {"reference": reference, **endpoints} if reference else endpoints
-        suite = read_suite(str(self.path / "suite.yaml"))
+        suite = read_suite(str(self.path / "suite.yaml"), datasets)
         evals = load_evals(suite, {kind.name: kind for kind in pytest_eai_kinds()})
         self.simulator = self.cleanup.enter_context(serve(evals, deployments))
         self.entries = {name: {"base_url": self.simulator.url(name)} for name in deployments}

@@ -30,11 +30,10 @@ def test_own_tests_are_not_even_imported_unless_a_path_is_given(project, workers
     assert project.run(*workers).ret == 0
 
 
-@pytest.mark.parametrize("way", [[], ["-n", "2"], ["-n", "2", "--dist=loadfile"]], ids=" ".join)
-def test_own_tests_run_when_a_path_is_given(project, way):
+def test_own_tests_run_when_a_path_is_given(project):
     project.serve(sound=PERFECT)
     project.pytester.makepyfile(test_own=PASSING)
-    assert project.run("test_own.py", *way).ret == 0
+    assert project.run("test_own.py", "-n", "2", "--dist=loadfile").ret == 0
     assert len(project.cases()) == 2 * ATTEMPTS + 7 + 1
 
 
@@ -47,6 +46,7 @@ def test_a_failing_own_test_exits_1(project, workers, source, stop):
     project.serve(sound=PERFECT)
     project.pytester.makepyfile(test_own=source)
     assert project.run("test_own.py", *workers, *stop).ret == 1
+    assert not (stop and project.simulator.stats("sound").requests)
     assert "verdict[sound]" in project.cases()
 
 
@@ -70,6 +70,47 @@ def test_an_own_test_cannot_end_the_session_with_a_pass(project):
     project.serve(broken=LOSSY)
     project.pytester.makepyfile(test_own="import pytest\ndef test_own(): pytest.exit('', 0)")
     assert project.run("test_own.py").ret == 10
+
+
+@pytest.mark.parametrize(
+    ("hook", "body", "status"),
+    [
+        ("pytest_sessionstart", "pytest.exit('', 0)", 10),
+        ("pytest_sessionfinish", "session.exitstatus = 0", 1),
+    ],
+)
+def test_another_plugin_cannot_make_it_a_pass(project, hook, body, status):
+    project.serve(broken=LOSSY)
+    project.pytester.makeconftest(f"import pytest\ndef {hook}(session): {body}")
+    assert project.run().ret == status
+
+
+@with_and_without_workers
+def test_no_attempt_runs_beside_an_own_test_or_its_fixtures(project, workers):
+    simulator = project.serve(sound=PERFECT)
+    project.pytester.makepyfile(
+        test_own=f"""
+        import json, time, urllib.request
+        import pytest
+        @pytest.fixture(scope="session")
+        def shared():
+            yield
+            time.sleep(0.5)
+            with urllib.request.urlopen("{simulator.url("sound")}/stats") as stats:
+                assert json.load(stats)["requests"] == 0
+        @pytest.mark.parametrize("n", range(3))
+        def test_own(shared, n): pass
+        """
+    )
+    assert project.run("test_own.py", *workers).ret == 0
+    assert len(project.cases()) == 2 * ATTEMPTS + 3 + 1
+
+
+def test_an_own_test_that_crashes_its_worker_fails_and_the_run_goes_on(project):
+    project.serve(sound=PERFECT)
+    project.pytester.makepyfile(test_own="import os\ndef test_own(): os._exit(1)")
+    assert project.run("test_own.py", "-n", "1").ret == 1
+    assert project.endpoint("sound")["gate"] == "pass"
 
 
 @with_and_without_workers

@@ -126,6 +126,36 @@ def test_a_finished_run_is_not_resumed(project):
     assert project.run("--eai-resume").ret == 1
 
 
+def test_a_dead_ungated_endpoint_does_not_carry_a_pass_over_to_the_next_deploy(project):
+    simulator = project.serve(tried=PERFECT, locked=replace(PERFECT, api_key="other"))
+    project.configure(locked={"gate": False})
+    result = project.run("--eai-resume")
+    assert result.ret == 0
+    assert "so it is closed" in text_of(result)
+    simulator.redeploy("tried", LOSSY)
+    assert project.run("--eai-resume").ret == 1
+
+
+def test_a_probe_whose_requests_failed_is_sent_again(project):
+    sound = replace(PERFECT, bad_logprobs=None)
+    simulator = project.serve(
+        reference=sound, tried=replace(sound, credit_for=10), late=replace(sound, credit_for=0)
+    )
+    assert project.run("--eai-drift", "--eai-resume").ret == 10
+    simulator.redeploy("tried", sound)
+    simulator.redeploy("late", sound)
+    assert project.run("--eai-drift", "--eai-resume").ret == 0
+
+
+def test_a_signal_while_the_reports_are_written_costs_none_of_them(project):
+    project.serve(tried=PERFECT)
+    project.pytester.makeconftest(
+        "import signal\ndef pytest_eai_summary(): signal.raise_signal(signal.SIGTERM)"
+    )
+    assert project.run().ret == 0
+    assert len(project.cases()) == 2 * ATTEMPTS + 1
+
+
 def test_errors_that_cost_the_verdict_leave_the_run_unfinished(project):
     simulator = project.serve(tried=replace(PERFECT, cut_streams=0.2))
     project.configure(tried={"retries": 0})

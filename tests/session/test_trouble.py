@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_eai.kinds.exact_answer import ExactAnswer
 from pytest_eai.records.errors import StoreError
 from pytest_eai.store.run_log import RunLog
 from tests.session.harness import ATTEMPTS, PERFECT, text_of, with_and_without_workers
@@ -37,6 +38,13 @@ def test_an_endpoint_that_fails_half_way_is_given_up(project, workers, fault, wo
     assert simulator.stats("failing").requests < 12 + 10
 
 
+def test_replies_under_way_when_the_credit_ends_are_awaited_and_kept(project, monkeypatch):
+    monkeypatch.setattr("pytest_eai.dispatch.runner.HALT_GRACE_SECONDS", 0)
+    project.serve(failing=replace(PERFECT, credit_for=8, latency=0.4))
+    assert project.run("--eai-concurrency=16").ret == 10
+    assert project.outcomes("failing").count("correct") == project.attempts_sent("failing") > 0
+
+
 def test_errors_in_a_row_do_not_end_an_endpoint_that_still_answers(project):
     project.serve(sound=PERFECT)
     project.pytester.makeconftest(
@@ -61,7 +69,7 @@ def test_errors_in_a_row_do_not_end_an_endpoint_that_still_answers(project):
     assert project.outcomes("sound") == ["errored"] * half + ["correct"] * half
 
 
-@pytest.mark.parametrize("mistake", ["1 / 0", "return True"])
+@pytest.mark.parametrize("mistake", ["1 / 0", "return True", "raise SystemExit"])
 def test_a_kinds_own_mistake_is_ungraded_and_never_the_endpoints_loss(project, mistake):
     project.serve(sound=PERFECT)
     project.pytester.makeconftest(
@@ -84,7 +92,15 @@ def test_a_kinds_own_mistake_is_ungraded_and_never_the_endpoints_loss(project, m
     result = project.run()
     assert result.ret == 10
     assert set(project.outcomes("sound")) == {"correct", "ungraded"}
-    assert "Error in the kind 'faulty'" in text_of(result)
+    assert "in the kind 'faulty'" in text_of(result)
+
+
+def test_a_kinds_state_that_cannot_travel_exits_4(project, monkeypatch):
+    project.serve(sound=PERFECT)
+    monkeypatch.setattr(ExactAnswer, "shared_state", lambda self: lambda: None)
+    result = project.run()
+    assert result.ret == 4
+    assert "shared_state()" in result.stderr.str()
 
 
 def test_a_store_that_fills_up_ends_the_spending_and_keeps_what_it_has(project, monkeypatch):

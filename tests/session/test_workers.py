@@ -6,7 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.session.harness import ATTEMPTS, LOSSY, PERFECT, text_of, with_and_without_workers
+from tests.session.harness import (
+    ATTEMPTS,
+    LOSSY,
+    PERFECT,
+    text_of,
+    wait_until,
+    with_and_without_workers,
+)
 
 SLOW = replace(PERFECT, latency=0.05)
 
@@ -94,7 +101,12 @@ def test_workers_load_no_heavy_library(project):
 
 
 @pytest.fixture
-def remote_workers(project, tmp_path_factory):
+def machines():
+    return []
+
+
+@pytest.fixture
+def remote_workers(project, machines, tmp_path_factory):
     """Two execnet socket servers, each in its own process and empty folder."""
     program = (
         "import socket, sys, execnet\n"
@@ -112,7 +124,7 @@ def remote_workers(project, tmp_path_factory):
                 stdout=subprocess.DEVNULL,
             )
             options.append(f"--tx=socket=127.0.0.1:{listener.getsockname()[1]}")
-        project.cleanup.enter_context(server)
+        machines.append(project.cleanup.enter_context(server))
         project.cleanup.callback(server.kill)
     return options
 
@@ -121,8 +133,23 @@ def test_other_machines_need_no_file_and_no_key(project, remote_workers, monkeyp
     monkeypatch.setenv("ONLY_HERE", "sk-controller-only")
     simulator = project.serve(sound=replace(SLOW, api_key="sk-controller-only"))
     project.configure(sound={"api_key_env": "ONLY_HERE"})
-    arguments = project.arguments(*remote_workers, "--eai-concurrency=5", "-v")
+    config = ["--eai-config", "endpoints.yaml"]  # after a space, where xdist sees a test path
+    arguments = project.arguments(*remote_workers, *config, "--eai-concurrency=5", "-v")
     result = project.pytester.runpytest_subprocess(*arguments)
     assert result.ret == 0
     assert simulator.stats("sound").most_in_flight == 5
     assert set(re.findall(r"\[(gw\d)\].* CORRECT", result.stdout.str())) == {"gw0", "gw1"}
+
+
+def test_a_lost_machines_attempts_run_again_on_another(project, remote_workers, machines):
+    project.serve(sound=SLOW)
+    with project.spawn(*remote_workers, "--eai-concurrency=2") as process:
+        try:
+            wait_until(lambda: project.attempts_sent("sound") >= 4, process)
+            machines[0].kill()
+            output = process.communicate(timeout=60)[0]
+        finally:
+            process.kill()
+    assert "cannot replace gw0" in output
+    assert process.returncode == 0
+    assert len(project.cases()) == 2 * ATTEMPTS + 1
