@@ -19,6 +19,7 @@ from pytest_eai.records.endpoint import Profile
 from pytest_eai.records.errors import ExitStatus, UsageError
 
 _URL_VARIABLE = "ENDPOINT_URL"
+_REFERENCE_VARIABLE = "REFERENCE_URL"
 
 _TEMPLATE = """\
 # yaml-language-server: $schema={schema}
@@ -28,15 +29,15 @@ models:
   {model}:
     # lite is a smoke check that needs no download and no judge.
     # The Index is v1.0 or v1.1. The path of a suite file of your own works too.
-    suite: lite
+    suite: {suite}
 
     # {profile_advice}
     # profile: my-profile.yaml
 
     # A verdict needs a reference: your own deployment of this model, set up as its lab recommends.
-    # reference:
-    #   base_url: ${{REFERENCE_URL}}
-    #   model: {model}
+    {unless_given}reference:
+    {unless_given}  base_url: {reference_url}
+    #   model: {model} # its name there
     #   setup: # shown with every result, so say what you really run
 {setup}
     # Save it once with --eai-save-reference=reference.json, and use this in its place:
@@ -69,6 +70,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", dest="named_model", metavar="NAME", help="the name, likewise")
     parser.add_argument("--served-model", metavar="ID", help="its name at the endpoint, if other")
     parser.add_argument("--api-key-env", metavar="VARIABLE", help="the variable with the key")
+    parser.add_argument("--reference-url", metavar="URL", help="the reference's base URL")
+    parser.add_argument("--suite", choices=("lite", "v1.0", "v1.1"), default="lite")
     parser.add_argument(
         "--config", type=Path, default=Path(FILE_NAME), metavar="FILE", help="the file to write"
     )
@@ -77,20 +80,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     url, model = _url_and_model(arguments)
     path: Path = arguments.config
-    text = _configuration(url, model, arguments.served_model or model, arguments.api_key_env)
-    if not _create(path, text):
+    reference: str | None = arguments.reference_url
+    if not _create(path, _configuration(url, model, arguments)):
         raise UsageError(f"{path} is already there, and was left as it is.")
     print(f"Wrote {path}.")
     schema = path.with_name(ENDPOINTS_SCHEMA.name)
     if _create(schema, ENDPOINTS_SCHEMA.read_text(encoding="utf-8")):
         print(f"Wrote {schema}, which gives editors completion.")
-    if _holds_a_secret(url):
-        print(f"The URL holds a secret, so it is not in the file. Set {_URL_VARIABLE} to it.")
+    for given, variable in ((url, _URL_VARIABLE), (reference, _REFERENCE_VARIABLE)):
+        if given and _holds_a_secret(given):
+            print(f"A URL holds a secret, so it is not in the file. Set {variable} to it.")
     options = [f"--eai-model={model}"]
     if path != Path(FILE_NAME):
         options.append(f"--eai-config={path}")
     print(f"\nCheck the endpoint:  pytest {shlex.join(options)} --eai-preflight")
-    print(f"Then add a reference to the file, and gate on it:  pytest {shlex.join(options)}")
+    step = "gate on it" if reference else "add a reference to the file, and gate on it"
+    print(f"Then {step}:  pytest {shlex.join(options)}")
     return ExitStatus.PASSED
 
 
@@ -107,10 +112,15 @@ def _holds_a_secret(url: str) -> bool:
     return any(credentials.secrets_in_url(read_url(url, Place("eai init")), {}))
 
 
-def _configuration(url: str, model: str, served_model: str, key_variable: str | None) -> str:
-    base_url = read_url(url, Place("eai init")).base_url
-    if _holds_a_secret(url):
-        base_url = f"${{{_URL_VARIABLE}}}"
+def _as_written(url: str | None, variable: str) -> str:
+    if url is None or _holds_a_secret(url):
+        return f"${{{variable}}}"
+    return read_url(url, Place("eai init")).base_url
+
+
+def _configuration(url: str, model: str, arguments: argparse.Namespace) -> str:
+    base_url = _as_written(url, _URL_VARIABLE)
+    served_model, key_variable = arguments.served_model or model, arguments.api_key_env
     entry = {"base_url": base_url, "model": served_model, "api_key_env": key_variable}
     as_read = {"models": {model: {"endpoints": {"staging": entry}}}}
     validated(EndpointsFile, as_read, Place("eai init"))
@@ -120,7 +130,10 @@ def _configuration(url: str, model: str, served_model: str, key_variable: str | 
         schema=ENDPOINTS_SCHEMA.name,
         model=_scalar(model),
         served_model=_scalar(served_model),
+        suite=_scalar(arguments.suite),
         base_url=_scalar(base_url),
+        reference_url=_scalar(_as_written(arguments.reference_url, _REFERENCE_VARIABLE)),
+        unless_given="" if arguments.reference_url else "# ",
         key_line=f"api_key_env: {_scalar(key_variable)}" if key_variable else "# api_key_env: KEY",
         profile_advice=_profile_advice(profile),
         setup="\n".join(f"    #     {key}: {_scalar(value)}" for key, value in setup.items()),

@@ -65,6 +65,14 @@ def test_init_takes_options(targets, monkeypatch, capsys):
     assert "pytest --eai-model=m --eai-config=ci/e.yaml" in capsys.readouterr().out
 
 
+def test_init_names_a_reference_and_a_suite(targets):
+    assert main(["init", URL, "glm-5.2", f"--reference-url={URL}/own/", "--suite=v1.1"]) == 0
+    found = targets(model="glm-5.2")
+    assert (found.reference.base_url, found.reference.model) == (f"{URL}/own", "glm-5.2")
+    assert not found.reference.setup
+    assert found.suite.name == "v1.1"
+
+
 def test_the_commented_settings_work_once_uncommented(targets, monkeypatch):
     monkeypatch.setenv("REFERENCE_URL", URL)
     monkeypatch.setenv("KEY", "the-key")
@@ -85,9 +93,11 @@ def test_init_overwrites_nothing(write, capsys):
 
 
 def test_init_keeps_a_password_out_of_the_file(capsys):
-    assert main(["init", URL.replace("//", "//ann:pass-word@"), "m"]) == 0
+    url = URL.replace("//", "//ann:pass-word@")
+    assert main(["init", url, "m", f"--reference-url={url}"]) == 0
     text, output = Path("endpoints.yaml").read_text(), capsys.readouterr().out
     assert "base_url: ${ENDPOINT_URL}" in text
+    assert "\n      base_url: ${REFERENCE_URL}" in text
     assert "pass-word" not in text + output
 
 
@@ -96,6 +106,7 @@ def test_init_keeps_a_password_out_of_the_file(capsys):
     [
         ([URL], "Give one URL and one model"),
         (["host:8000", "m"], "must start with http://"),
+        ([URL, "m", "--reference-url=host:8000"], "must start with http://"),
         ([URL, "two\nlines"], "must not hold a line break"),
         ([URL, "m", "--api-key-env=sk-123"], "not the key itself"),
     ],
