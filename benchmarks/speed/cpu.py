@@ -115,9 +115,10 @@ def unused(setting: Setting) -> Iterator[Figure]:
         (folder / "test_one.py").write_text("def test_one():\n    pass\n")
         commands = pytest_command(), pytest_command("-pno:eai")
         # In pairs, so that the machine's changes of speed fall on both. The first fills caches.
+        # It takes this many: two runs of one command often differ by more than the target.
         _, *pairs = (
             [run_to_end(command, folder).cpu for command in commands]
-            for _ in range(1 + setting.scaled(25))
+            for _ in range(1 + setting.scaled(150))
         )
     added = median(installed / absent for installed, absent in pairs) - 1
     yield Figure(
