@@ -2,7 +2,9 @@
 
 import base64
 import os
-from urllib.parse import unquote, urlsplit
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from pytest_eai.records.endpoint import Endpoint
@@ -28,11 +30,18 @@ def proxy_for(endpoint: Endpoint) -> str | None:
     """By HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY."""
     url = urlsplit(endpoint.base_url)
     proxy = _variable(f"{url.scheme}_proxy") or _variable("all_proxy")
-    exempt = {"no": _variable("no_proxy")}
-    hosts = (url.netloc, url.hostname or "")
-    if not proxy or any(proxy_bypass_environment(host, exempt) for host in hosts):
+    exempt = _variable("no_proxy").replace(",", " ").split()
+    if not proxy or any(_covers(entry, url) for entry in exempt):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _covers(entry: str, url: SplitResult) -> bool:
+    host = url.hostname or ""
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(entry, strict=False)
+    exempt = {"no": entry.removeprefix("*.")}
+    return any(proxy_bypass_environment(name, exempt) for name in (url.netloc, host))
 
 
 def _variable(name: str) -> str:

@@ -46,7 +46,7 @@ class Assembly:
         if not isinstance(chunk, dict):
             raise malformed("it is no JSON object", json.dumps(chunk))
         if _is_error(chunk.get("error")) or chunk.get("object") == "error":
-            raise classify(None, chunk)
+            raise classify(None, chunk, self._request)
         if isinstance(extension := chunk.get("x_groq"), dict):
             self.add({key: extension.get(key) for key in ("error", "usage")})
         if (usage := chunk.get("usage")) and isinstance(usage, dict):
@@ -56,7 +56,7 @@ class Assembly:
         choices = chunk.get("choices")
         if not choices:
             if whole:
-                raise classify(None, chunk)
+                raise classify(None, chunk, self._request)
             return
         if not isinstance(choices, list) or not isinstance(choices[0], dict):
             raise malformed("its choices are no list of objects", json.dumps(choices))
@@ -69,7 +69,7 @@ class Assembly:
 
     def _add_choice(self, choice: JsonObject, whole: bool) -> None:
         if _is_error(choice.get("error")):
-            raise classify(None, choice["error"])
+            raise classify(None, choice["error"], self._request)
         self.has_choice = True
         delta = None if whole else choice.get("delta")
         if not delta and not self.kept:
@@ -208,11 +208,14 @@ def _label(value: object) -> str | None:
 def _read_usage(usage: JsonObject) -> Usage:
     details = usage.get("completion_tokens_details")
     reasoning = _count(details.get("reasoning_tokens")) if isinstance(details, dict) else None
-    return Usage(
-        _count(usage.get("prompt_tokens")),
-        _count(usage.get("completion_tokens")),
-        _count(usage.get("reasoning_tokens")) if reasoning is None else reasoning,
-    )
+    if reasoning is None:
+        reasoning = _count(usage.get("reasoning_tokens"))
+    prompt, output = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
+    # Some servers count reasoning beside the completion, not in it. Their total shows that.
+    beside = (output or 0) + (reasoning or 0)
+    if prompt and reasoning and usage.get("total_tokens") == prompt + beside:
+        output = beside
+    return Usage(prompt, output, reasoning)
 
 
 def _count(value: Any) -> int | None:

@@ -1,7 +1,9 @@
 """Reads an error as one kind of trouble: first by its words, then by its status."""
 
+import itertools
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +13,15 @@ from pytest_eai.wire.trouble import Trouble
 
 _READ_CHARS = 4000  # past these, a message only quotes the request
 _WRAPPINGS = 12
+_QUOTE_WORDS = 5  # so many in a row that the task has too are a quotation
+_WORD = re.compile(r"\w+")
 
 _NO_MONEY = re.compile(
     r"insufficient[_ ](?:quota|balance|credits?|funds)|(?:credit )?balance is too low"
     r"|out of credits|no credits|billing_(?:hard_limit|not_active)|payment required"
 )
 _OVER_PLAN = re.compile(r"tokens per (?:min|day)|\btp[md]\b")
-_RATE_LIMIT = re.compile(r"rate[_ ]?limit|too many requests")
+_RATE_LIMIT = re.compile(r"(?<![a-z])rate[_ ]limit|ratelimit|too many requests")
 _BAD_KEY = re.compile(
     r"(?:invalid|incorrect|missing|wrong|expired|revoked)[_ ](?:api[_ -]?)?key"
     r"|api[_ -]?key (?:is )?(?:not valid|invalid|expired|missing)|authentication_error"
@@ -49,19 +53,21 @@ _UNSUPPORTED = re.compile(
 _PASSING = re.compile(r"overloaded|server_error|internal|unavailable|timeout|timed out")
 
 
-def classify_body(status: int | None, text: str) -> Trouble:
+def classify_body(status: int | None, text: str, request: JsonObject) -> Trouble:
     document = _parsed(text)
-    return classify(status, text if document is None else document)
+    return classify(status, text if document is None else document, request)
 
 
-def classify(status: int | None, document: object) -> Trouble:
+def classify(status: int | None, document: object, request: JsonObject) -> Trouble:
     """`status` is None for an error inside a 200, whose own code then stands in for it."""
     messages: list[str] = []
     fields: JsonObject = {}
     _unwrap(document, messages, fields, _WRAPPINGS)
     words = ": ".join(dict.fromkeys(messages)) or (json.dumps(document) if document else "")
     labels = [str(fields[key]) for key in ("type", "code") if fields.get(key)]
-    plain = re.sub(r"[\"'`\\]", "", " ".join([words[:_READ_CHARS], *labels]).lower())
+    plain = _plain(" ".join([words[:_READ_CHARS], *labels]))
+    if status != 429:  # these come in floods, and quote nothing
+        plain = _without_quotations(plain, request)
     status = status or _own_status(fields) or _implied_status(plain)
     trouble = _by_words(status, plain, fields) or _by_status(status, plain)
     if _may_refuse_a_setting(trouble, status, plain):
@@ -69,6 +75,27 @@ def classify(status: int | None, document: object) -> Trouble:
     message = trouble.message.format(status=f"HTTP {status}" if status else "inside HTTP 200")
     parameter = str(fields.get("param") or "")
     return replace(trouble, message=message, words=words, status=status, parameter=parameter)
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\"'`\\]", "", text.lower())
+
+
+def _without_quotations(words: str, request: JsonObject) -> str:
+    """A task may well speak of insufficient funds, and an error may repeat it."""
+    runs = list(_runs(words))
+    if not runs:
+        return words
+    task = _plain(json.dumps([request.get("messages"), request.get("tools")], ensure_ascii=False))
+    shared = set(runs).intersection(_runs(task))
+    quoted = {n + k for n, run in enumerate(runs) if run in shared for k in range(_QUOTE_WORDS)}
+    positions = itertools.count()
+    return _WORD.sub(lambda word: "" if next(positions) in quoted else word[0], words)
+
+
+def _runs(text: str) -> Iterator[tuple[str, ...]]:
+    words = _WORD.findall(text)
+    return zip(*(words[start:] for start in range(_QUOTE_WORDS)), strict=False)
 
 
 def _by_words(status: int | None, words: str, fields: JsonObject) -> Trouble | None:
@@ -119,7 +146,8 @@ def _is_about_this_request(size: SizeLimit, status: int | None) -> bool:
 
 
 def _by_status(status: int | None, words: str) -> Trouble:
-    if status == 429:
+    # Gateways pass a rate limit on under a status of their own.
+    if status == 429 or (status not in (404, 405, 410, 413) and _RATE_LIMIT.search(words)):
         return Trouble("rate-limit", "the endpoint limits the rate ({status})", retry=True)
     if status is None or status >= 500 or status in (408, 409, 425, 498, 499):
         return Trouble("server-error", "the server failed ({status})", retry=True)

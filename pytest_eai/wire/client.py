@@ -11,7 +11,7 @@ from pytest_eai.records.values import JsonObject
 from pytest_eai.wire.hiding import hidden_reply, hidden_request, restored_request
 from pytest_eai.wire.knobs import merge_settings
 from pytest_eai.wire.listening import Outcome
-from pytest_eai.wire.negotiation import ask_briefly
+from pytest_eai.wire.negotiation import ask_as_settled
 from pytest_eai.wire.request import Prompt
 from pytest_eai.wire.sender import Pacer, Sender, SleepingPacer
 from pytest_eai.wire.settling import settle
@@ -71,13 +71,8 @@ class Client:
 
     async def _explained(self, trouble: Trouble, prompt: Prompt) -> Trouble:
         """What a refusal means for this request, where its words alone do not tell."""
-        if trouble.suspects == "stream":
-            # Forbidden: this one request, or every request?
-            if (await ask_briefly(self._sender, self.settings)).trouble is not None:
-                return trouble
-            return replace(
-                trouble, cause="refused", message="this request was forbidden (HTTP 403)"
-            )
+        if _may_meet_every_request(trouble):
+            return await self._checked(trouble)
         if trouble.size is not None and "max_tokens" in prompt.overrides:
             if trouble.size.prompt_tokens and not trouble.size.prompt_overflows:
                 return replace(trouble, cause="refused", message="the output limit does not fit")
@@ -87,6 +82,19 @@ class Client:
             message = "the endpoint refused its own tool call, whose arguments are no JSON object"
             return replace(trouble, cause="tool-arguments", message=message)
         return trouble
+
+    async def _checked(self, trouble: Trouble) -> Trouble:
+        """Is it this one request that is turned away, or every request?"""
+        other = (await ask_as_settled(self._sender, self.settings)).trouble
+        if other is not None and other.cause == trouble.cause == "filtered":
+            message = f"every request is blocked (HTTP {trouble.status}). Check the account"
+            return replace(trouble, cause="key", message=message)
+        if other is not None and other.is_fatal:
+            return other
+        if trouble.cause == "filtered":
+            return trouble
+        message = f"this request was refused (HTTP {trouble.status})"
+        return replace(trouble, cause="refused", message=message)
 
     def _exchange(self, outcome: Outcome, began: float) -> Exchange:
         secrets = self._sender.secrets
@@ -101,3 +109,10 @@ class Client:
             seconds=time.monotonic() - began,
             retries=self._sender.retries,
         )
+
+
+def _may_meet_every_request(trouble: Trouble) -> bool:
+    """Its status does not tell whether the task is the cause, or the account."""
+    status = trouble.status or 0
+    is_vague = status in (400, 403, 422) or status >= 500
+    return is_vague and (trouble.is_fatal or trouble.cause == "filtered")

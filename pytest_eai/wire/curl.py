@@ -1,8 +1,10 @@
 """A request as a `curl` command that is safe to show, and to paste into a POSIX shell."""
 
+import base64
 import json
 import re
 import shlex
+from dataclasses import replace
 from urllib.parse import quote
 
 from pytest_eai.records.endpoint import Endpoint
@@ -19,8 +21,11 @@ def curl_command(endpoint: Endpoint, request: JsonObject, *, body_file: str | No
 
     With `body_file`, the body is read from that file, which the caller writes.
     """
+    endpoint, login = _without_login(endpoint)
     variables = _variables(endpoint)
     words = ["curl -sS -N -g", _with_variables(completions_url(endpoint), variables)]
+    if login:
+        words += ["-u", _with_variables(login, variables)]
     for name, value in headers_of(endpoint).items():
         words += ["-H", _with_variables(value, variables, prefix=f"{name}: ")]
     if body_file is not None:
@@ -32,6 +37,21 @@ def curl_command(endpoint: Endpoint, request: JsonObject, *, body_file: str | No
     if len(body) > _LONGEST_ARGUMENT:
         return " ".join(["printf %s", body, "|", *words, "--data-binary @-"])
     return " ".join([*words, "--data-binary", body])
+
+
+def _without_login(endpoint: Endpoint) -> tuple[Endpoint, str]:
+    """A URL's user and password go back to plain text: no variable holds their base64."""
+    headers = dict(endpoint.headers)
+    scheme, _, token = headers.pop("Authorization", "").partition(" ")
+    try:
+        login = base64.b64decode(token).decode()
+    except ValueError:
+        return endpoint, ""
+    user, _, password = login.partition(":")
+    if scheme != "Basic" or (password or user) not in endpoint.secrets:
+        return endpoint, ""
+    secrets = {secret: name for secret, name in endpoint.secrets.items() if secret != token}
+    return replace(endpoint, headers=headers, secrets=secrets), login
 
 
 def _variables(endpoint: Endpoint) -> dict[str, str]:

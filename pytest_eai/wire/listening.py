@@ -77,7 +77,8 @@ class Listener:
             if trouble.cause != "connection" or not (self._failed() or self._is_whole()):
                 raise
         if self._response is not None and self._failed():
-            raise classify_body(self._response.status, self._error_body.decode("utf-8", "replace"))
+            body = self._error_body.decode("utf-8", "replace")
+            raise classify_body(self._response.status, body, self._request)
         interrupted = self._scope.cancelled_caught or self._heard_enough()
         if interrupted and not self._reader.done and not self._is_whole():
             return self._interrupted()

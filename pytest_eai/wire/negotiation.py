@@ -15,7 +15,7 @@ from pytest_eai.wire.sender import Sender, SleepingPacer
 from pytest_eai.wire.settling import settle
 from pytest_eai.wire.trials import was_answered
 
-__all__ = ["ask_briefly", "check_alive", "merge_settings", "negotiate"]
+__all__ = ["ask_as_settled", "check_alive", "merge_settings", "negotiate"]
 
 _RATE_LIMIT_GRACE = 20.0
 _LONGEST_WAIT = 120.0
@@ -66,6 +66,8 @@ async def check_alive(endpoint: Endpoint, settings: Settings) -> Failure | None:
     async with aclosing(Sender(probed, SleepingPacer(), limits.ALIVE_SECONDS)) as sender:
         brief = replace(settings, max_output_tokens=limits.SMALL_OUTPUT, finish_reasons=False)
         _, outcome = await settle(sender, Prompt(endpoint, _QUESTION), brief)
+        if outcome.trouble is not None and outcome.trouble.cause == "refused":
+            outcome = await ask_as_settled(sender, settings)  # it may refuse so small an output
     failure = sender.failure(outcome)
     if failure is None or was_answered(outcome):
         return None
@@ -77,24 +79,24 @@ async def check_alive(endpoint: Endpoint, settings: Settings) -> Failure | None:
     return _fatal(failure)
 
 
-async def ask_briefly(sender: Sender, settings: Settings) -> Outcome:
-    """One tiny request, with a tiny reply."""
-    request = Prompt(sender.endpoint, _QUESTION).body(settings, limits.SMALL_OUTPUT)
-    return await sender.send(request, finish_reasons=False)
+async def ask_as_settled(sender: Sender, settings: Settings) -> Outcome:
+    """One tiny prompt with the tasks' own settings, heard only to its first token."""
+    request = Prompt(sender.endpoint, _QUESTION).body(settings)
+    return await sender.send(request, finish_reasons=False, extent="peek")
 
 
 def _wanted(endpoint: Endpoint, profile: Profile) -> Settings:
     own = endpoint.extra_body  # it has the last word in each request, so reports must show it
+    most = own.get("max_tokens", endpoint.max_output_tokens or profile.max_output_tokens)
     return Settings(
         temperature=own.get("temperature", profile.temperature),
         top_p=own.get("top_p", profile.top_p),
         reasoning_effort=own.get("reasoning_effort", profile.reasoning_effort),
-        max_output_tokens=(
-            asked_output(own) or endpoint.max_output_tokens or profile.max_output_tokens
-        ),
+        max_output_tokens=asked_output(own) or (most if isinstance(most, int) else None),
         output_field="max_completion_tokens" if own.get("max_completion_tokens") else "max_tokens",
         context_window=endpoint.context_window,
         stream=own.get("stream", endpoint.stream),
+        tool_choice=own.get("tool_choice", "auto") is not None,
         finish_reasons=False,  # until a probe gets one
         replay_scope=profile.reasoning_replay,
     )
@@ -147,7 +149,8 @@ class _Negotiation:
 
     async def _hear_one_out(self) -> None:
         """A reply that must end by itself shows that the server works, and how its streams end."""
-        outcome = await ask_briefly(self._sender, self._settings)
+        request = Prompt(self._sender.endpoint, _QUESTION).body(self._settings, limits.SMALL_OUTPUT)
+        outcome = await self._sender.send(request, finish_reasons=False)
         if outcome.trouble is not None and outcome.trouble.is_refusal:
             # Some servers refuse so small an output. Nothing shows that `[DONE]` would suffice.
             self._settings = replace(self._settings, finish_reasons=True)

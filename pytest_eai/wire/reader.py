@@ -101,7 +101,7 @@ class ReplyReader:
         name, data = event
         text = data.decode("utf-8", "replace")
         if name == b"error":
-            raise classify_body(None, text)
+            raise classify_body(None, text, self._request)
         try:
             chunk = documents.parse(text)
         except ValueError:

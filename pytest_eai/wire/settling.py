@@ -40,7 +40,7 @@ async def settle(
         return settings, first
     search = _Search(trials, settings, negotiating=negotiating)
     try:
-        draft = await search.run()
+        draft = await search.run(first.trouble)
     except DeadEnd as end:
         # Where every variant met the same end, show the request as it was meant.
         same = end.outcome.trouble is not None and end.outcome.trouble.cause == first.trouble.cause
@@ -57,18 +57,28 @@ class _Search:
         self._negotiating = negotiating
         self._fitter = Fitter(trials, negotiating=negotiating)
 
-    async def run(self) -> Draft:
-        draft = await self._follow_hints(Draft(self._wanted))
+    async def run(self, first: Trouble) -> Draft:
+        wanted = Draft(self._wanted)
+        if self._may_pass(first) and await self._trials.passes_again(wanted):
+            return wanted
+        draft = await self._follow_hints(wanted)
         if await self._trials.refusal(draft) is not None:
             draft = await self._strip(draft)
             # A refusal that names nothing may have been a passing one, so it must show again.
-            self._trials.forget(Draft(self._wanted))
+            if await self._trials.passes_again(wanted):
+                return wanted
         if draft.output == limits.SMALL_OUTPUT:
             draft = await self._fitter.grow(draft)
         for knob in (SPELLING, REPLAY, *VALUED):
             if knob.value(draft.settings) != knob.value(self._wanted):
                 draft = await self._put_back(knob, draft)
         return draft
+
+    def _may_pass(self, refusal: Trouble) -> bool:
+        """A fallback holds for the whole run, so a gateway's hiccup must not cause one."""
+        if refusal.size is not None or self._settings_are_blameless(refusal):
+            return False
+        return refusal.suspects == "stream" or (refusal.suspects == "all" and not self._negotiating)
 
     async def _follow_hints(self, draft: Draft) -> Draft:
         for _ in range(_MOST_HINTS):

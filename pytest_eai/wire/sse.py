@@ -36,6 +36,9 @@ class EventSplitter:
                 self._name, self._data = b"", None
             elif line.startswith(b"event:"):
                 self._name = line[6:].strip()
+            elif line.startswith(b"error:"):  # no field of the standard, but some servers use it
+                self._name = b"error"
+                self._add_data(line[6:])
         return events
 
     def end(self) -> list[Event]:

@@ -124,7 +124,11 @@ def _trust(file: str | None, folder: str | None, *bundles: str | None) -> ssl.SS
     """One for the process: loading the certificates takes tens of milliseconds."""
     file = next(filter(None, (file, *bundles)), None)
     if file or folder:
-        return ssl.create_default_context(cafile=file, capath=folder or None)
+        try:
+            return ssl.create_default_context(cafile=file, capath=folder or None)
+        except OSError as error:
+            message = f"the certificates in {file or folder} cannot be read. Name a PEM file"
+            raise Trouble("unreachable", message, str(error)) from None
     context = httpx.create_ssl_context()
     context.load_default_certs()
     return context

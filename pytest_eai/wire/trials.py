@@ -10,6 +10,8 @@ from pytest_eai.wire.request import Prompt, asked_output
 from pytest_eai.wire.sender import Extent, Sender
 from pytest_eai.wire.trouble import Trouble
 
+_REPEATS = 2
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -43,9 +45,15 @@ class Trials:
     def words(self, refusal: Trouble) -> str:
         return refusal.excerpt(self._sender.secrets)
 
-    def forget(self, draft: Draft) -> None:
+    async def passes_again(self, draft: Draft) -> bool:
+        """Whether its refusal was a passing one. The requests that showed it count as retries."""
         body = self.body(draft)
-        self._tried = [tried for tried in self._tried if tried[0].request != body]
+        for retries in range(1, _REPEATS + 1):
+            self._tried = [tried for tried in self._tried if tried[0].request != body]
+            if await self.refusal(draft, in_earnest=True) is None:
+                self._sender.retries += retries
+                return True
+        return False
 
     async def final(self, draft: Draft) -> Outcome:
         """The outcome to go by: heard as far as the caller wants it."""

@@ -41,6 +41,10 @@ class Trouble(Exception):
     def is_refusal(self) -> bool:
         return self.suspects != "none" or self.size is not None
 
+    @property
+    def is_fatal(self) -> bool:
+        return _EFFECTS.get(self.cause) == "fatal"
+
     def excerpt(self, secrets: Iterable[str]) -> str:
         # Scrubbed before it is shortened, or half a key could stay.
         words = " ".join(well_formed(scrub(self.words, secrets)).split())

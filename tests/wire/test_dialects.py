@@ -92,6 +92,10 @@ USAGE = {
         after=stream(text("9"), PAUSE, {"choices": [], "usage": USAGE}),
         on_the_finish=stream(text("9", usage=USAGE)),
         extension=stream(text("9", x_groq={"usage": USAGE})),
+        total=stream(text("9", usage=USAGE | {"total_tokens": 12})),
+        reasoning_beside=stream(
+            text("9", usage=USAGE | {"completion_tokens": 2, "total_tokens": 12})
+        ),
         running=stream(text("", None, usage={"completion_tokens": 4}), text("9", usage=USAGE)),
     ),
 )

@@ -39,6 +39,10 @@ PARTIAL = text("partial", None)
 HTML = b"<!DOCTYPE html><title>A timeout occurred</title>" + b"<p>more</p>" * 500
 
 
+def only_the_task(response):
+    return lambda request: response if request.body["messages"] == QUESTION else answer(request)
+
+
 @pytest.mark.parametrize(
     "response",
     [
@@ -100,6 +104,7 @@ async def test_B4_done_suffices_where_probes_got_no_finish_reason():
 NOT_RETRIED = {
     "B3-finish": (stream(text("", "model_context_window_exceeded")), "wrong", "context-limit"),
     "B5-401": (stream({"error": {"code": 401}}), "fatal", "key"),
+    "B5-error-field": (stream(b'error: {"code": 401}\n\n'), "fatal", "key"),
     "B5-402": (whole({"error": {"code": "402"}}), "fatal", "credit"),
     "B7-filter": (stream(text("", "content_filter")), "wrong", "filtered"),
     "B7-sensitive": (stream(text("", "sensitive")), "wrong", "filtered"),
@@ -127,9 +132,10 @@ NOT_RETRIED = {
 
 @pytest.mark.parametrize(("response", "effect", "cause"), NOT_RETRIED.values(), ids=NOT_RETRIED)
 async def test_not_retried(response, effect, cause):
-    with serve(response) as server:
+    with serve(response if effect == "fatal" else only_the_task(response)) as server:
         exchange = await ask(server, tools=[tool()])
-    assert (verdict(exchange), len(server.requests)) == ((effect, cause), 1)
+    sent = [body for body in server.bodies if body["messages"] == QUESTION]
+    assert (verdict(exchange), len(sent)) == ((effect, cause), 1)
 
 
 @pytest.mark.parametrize(
@@ -257,12 +263,38 @@ async def test_B17_a_402_with_retry_after_is_retried():
     assert exchange.reply.content == "9"
 
 
-async def test_B18_a_403_is_fatal_only_if_every_request_gets_it():
-    def firewall(request):
-        return error(403, "No") if request.body["messages"] == QUESTION else answer(request)
+@pytest.mark.parametrize(
+    ("response", "alone", "cause"),
+    [
+        (error(403, "No"), ("errored", "refused"), "key"),
+        (error(400, "Missing key 'description'"), ("errored", "refused"), "key"),
+        (error(400, "Insufficient funds"), ("errored", "refused"), "credit"),
+        (error(403, "Suspended under our usage policy"), ("wrong", "filtered"), "key"),
+    ],
+)
+async def test_B7_B18_a_vague_status_is_fatal_only_if_every_request_gets_it(response, alone, cause):
+    assert verdict(await exchange_with(only_the_task(response))) == alone
+    assert verdict(await exchange_with(response)) == ("fatal", cause)
 
-    assert verdict(await exchange_with(firewall)) == ("errored", "refused")
-    assert verdict(await exchange_with(error(403, "No"))) == ("fatal", "key")
+
+@pytest.mark.parametrize("said", ["Insufficient funds", "It was flagged", "The input is too long"])
+@pytest.mark.parametrize(("status", "cause"), [(400, "refused"), (500, "server-error")])
+async def test_C2_what_an_error_quotes_of_the_task_is_not_its_cause(said, status, cause):
+    messages = [{"role": "user", "content": f'The bank wrote:\n"{said}". What now?'}]
+    exchange = await exchange_with(error(status, f"Cannot render {messages}"), messages=messages)
+    assert verdict(exchange) == ("errored", cause)
+
+
+async def test_B7_a_filter_may_quote_the_task():
+    refusal = error(400, f"Flagged: {QUESTION}")
+    assert verdict(await exchange_with(only_the_task(refusal))) == ("wrong", "filtered")
+
+
+@pytest.mark.parametrize("status", [400, 403, 502])
+async def test_B16_a_rate_limit_under_another_status(status):
+    pacer = RecordingPacer(free=1)
+    exchange = await paced(pacer, error(status, "Upstream RateLimitError"), SOUND, retries=0)
+    assert (pacer.waits, exchange.reply.content) == ([None], "9")
 
 
 @pytest.mark.parametrize("filler", [b": keep-alive\n\n", event(chunk({"content": ""}))])
@@ -334,4 +366,5 @@ async def test_a_cancelled_request_leaves_the_client_usable():
     ],
 )
 async def test_B7_moderation_in_other_words(status, words):
-    assert verdict(await exchange_with(error(status, words))) == ("wrong", "filtered")
+    refusal = only_the_task(error(status, words))
+    assert verdict(await exchange_with(refusal)) == ("wrong", "filtered")

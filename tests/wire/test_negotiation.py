@@ -13,6 +13,7 @@ from pytest_eai.records.reply import Reply, RequestFailed, ToolCall
 from pytest_eai.records.settings import Fallback
 from pytest_eai.wire.client import Client
 from pytest_eai.wire.negotiation import check_alive, merge_settings, negotiate
+from pytest_eai.wire.request import asked_output
 from tests.wire.helpers import QUESTION, SETTINGS, ask, fallbacks, negotiated, tool, verdict
 from tests.wire.server import (
     Response,
@@ -98,7 +99,8 @@ NAMED = {
 async def test_a_named_refusal_costs_only_its_own_steps(name, refusal):
     with serve(refusing([name], refusal)) as server:
         settings = await negotiated(server, PROFILE)
-        assert len(server.requests) == {"effort": 6, "top-efforts": 3}.get(name, 2)
+        usual = 4 if refusal.status == 403 else 2  # a 403 has to show that it is no hiccup
+        assert len(server.requests) == {"effort": 6, "top-efforts": 3}.get(name, usual)
         exchange = await ask(server, tools=[tool()], settings=settings)
     assert (fallbacks(settings), exchange.failure) == (REFUSED[name][1], None)
     assert all(fallback.refusal for fallback in settings.fallbacks)
@@ -319,6 +321,15 @@ async def test_a_nameless_refusal_that_does_not_come_again_costs_no_setting():
         assert await negotiated(flaky, PROFILE) == await negotiated(sound, PROFILE)
 
 
+@pytest.mark.parametrize("refusal", [error(400, "No"), error(400, "stream: no"), error(403, "No")])
+async def test_a_later_refusal_that_passes_costs_retries_and_no_setting(refusal):
+    with serve(refusal, refusal, answer) as server:
+        async with Client(server.endpoint(), SETTINGS) as client:
+            exchange = await client.exchange(QUESTION)
+    assert (exchange.reply.content, exchange.retries, client.settings) == ("391", 2, SETTINGS)
+    assert server.bodies == [exchange.request] * 3
+
+
 async def test_B4_done_suffices_only_if_no_probe_got_a_finish_reason():
     bare = stream(text("391", None))
     with serve(bare) as never, serve(bare, answer) as once:
@@ -345,7 +356,7 @@ async def test_a_rambling_model_is_not_heard_out(streams, monkeypatch):
     ("response", "cause", "remedy", "requests"),
     [
         (error(401, "No"), "key", "api_key_env", 1),
-        (error(403, "No"), "key", "Check the key", 2),
+        (error(403, "No"), "key", "Check the key", 4),
         (error(404, "No"), "not-found", "base_url", 1),
         (error(402, "No"), "credit", "Add credit", 1),
         (error(500, "No"), "server-error", "log", 5),
@@ -430,6 +441,22 @@ async def test_a_passing_500_that_names_a_setting_costs_no_fallback():
 async def test_an_endpoint_that_only_refuses_a_setting_is_alive():
     with serve(refusing(["temperature"], error(400, "No"))) as server:
         assert await check_alive(server.endpoint(), SETTINGS) is None
+
+
+@pytest.mark.parametrize("most", [None, 1000])
+async def test_an_endpoint_that_refuses_a_small_output_limit_is_alive(most):
+    def respond(request):
+        return answer(request) if asked_output(request.body) == most else error(400, "No")
+
+    with serve(respond) as server:
+        settings = replace(SETTINGS, max_output_tokens=most)
+        assert await check_alive(server.endpoint(), settings) is None
+
+
+async def test_a_field_that_extra_body_removes_is_shown_as_not_sent():
+    with serve(answer) as server:
+        settings = await negotiated(server, extra_body={"max_tokens": None, "tool_choice": None})
+    assert settings.shown()["output tokens"] == settings.shown()["tool_choice"] == "not sent"
 
 
 def test_merging_keeps_the_further_fallback_of_each_setting():

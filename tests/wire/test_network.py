@@ -10,6 +10,8 @@ from contextlib import asynccontextmanager, closing, suppress
 import pytest
 import trustme
 
+from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.wire.address import proxy_for
 from pytest_eai.wire.client import Client
 from tests.wire.helpers import QUESTION, SETTINGS, ask, verdict
 from tests.wire.server import answer, error, serve, stream, text
@@ -49,7 +51,9 @@ async def test_a_private_ca(private_ca, variable, monkeypatch):
 async def test_a_missing_ca_file_is_fatal(private_ca, monkeypatch, tmp_path):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
     with serve(answer, tls=private_ca[0]) as server:
-        assert verdict(await ask(server)) == ("fatal", "unreachable")
+        exchange = await ask(server)
+    assert verdict(exchange) == ("fatal", "unreachable")
+    assert "missing.pem" in exchange.failure.message
 
 
 async def test_https_to_a_plain_server_is_a_connection_error():
@@ -68,6 +72,22 @@ async def test_a_plain_proxy_and_no_proxy(monkeypatch):
     assert request.path == f"{server.url}/chat/completions"
     assert request.headers["proxy-authorization"].startswith("Basic ")
     assert (proxied.failure.excerpt, direct.reply.content) == ("You sent [hidden]", "391")
+
+
+@pytest.mark.parametrize(
+    ("entry", "direct", "proxied"),
+    [
+        ("10.0.0.0/8", "10.1.2.3:8000", "11.1.2.3"),
+        ("::1", "[::1]:8000", "[::2]"),
+        ("*.corp.invalid", "a.corp.invalid", "acorp.invalid"),
+        ("a.invalid:8000", "a.invalid:8000", "a.invalid:9000"),
+    ],
+)
+def test_the_forms_of_no_proxy(entry, direct, proxied, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "http://proxy.invalid")
+    monkeypatch.setenv("NO_PROXY", f"localhost, {entry}")
+    chosen = [proxy_for(Endpoint("a", f"http://{host}/v1", "m")) for host in (direct, proxied)]
+    assert chosen == [None, "http://proxy.invalid"]
 
 
 @asynccontextmanager

@@ -116,4 +116,4 @@ def test_any_value_in_any_place_gives_a_reply_or_a_classified_failure():
         body = json.dumps(document)
         assert reads_or_is_classified([body.encode()])
         assert reads_or_is_classified([event(document)])
-        assert classify_body(400, body).message
+        assert classify_body(400, body, {}).message

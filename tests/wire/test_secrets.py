@@ -9,6 +9,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
+from pytest_eai.config.targets import endpoint_at
 from pytest_eai.records.secrets import HIDDEN, scrub
 from pytest_eai.wire.client import Client
 from pytest_eai.wire.curl import curl_command
@@ -180,3 +181,10 @@ def test_curl_sends_the_same_request_and_shows_no_secret(form, tmp_path):
     assert "-secret-" not in command
     assert server.url in command
     assert not (tmp_path / "made").exists()
+
+
+def test_curl_takes_a_urls_password_from_its_variable(monkeypatch):
+    monkeypatch.setenv("PW", "hunter22")
+    command = curl_command(endpoint_at("http://me:${PW}@host.invalid/v1", "m"), {})
+    assert ' -u me:"$PW" ' in command
+    assert "Basic" not in command
