@@ -3,7 +3,7 @@
 from functools import partial
 
 from pytest_eai.probes.preflight import prompts
-from pytest_eai.probes.preflight.subject import Question, Subject
+from pytest_eai.probes.preflight.subject import Question, Subject, counted_output
 from pytest_eai.probes.preflight.trial import Finding, Miss, Trial, Tried, Weight, attempt, weigh
 from pytest_eai.records.reply import Reply
 from pytest_eai.wire.knobs import OUTPUT
@@ -17,21 +17,22 @@ _FIRST_LIMIT = 160
 _MOST_TOKENS = 10_000  # a few cents
 _SECONDS = 30  # the longer reply is sized to take this long
 _WELL_BELOW = 0.9
-_MOST_CHARS_PER_TOKEN = 8  # on average, in a count or in plain English
 
 
 async def check_output(subject: Subject, reference: Subject | None) -> Finding:
     accepted = subject.settings.max_output_tokens
-    tried = await _count(subject, min(_FIRST_LIMIT, accepted or _FIRST_LIMIT))
+    if accepted is None:
+        return Finding("skipped", "no limit is sent, so the server's own default applies")
+    tried = await _count(subject, min(_FIRST_LIMIT, accepted))
     reply = tried.exchange.reply
-    if not tried.miss and reply and reply.cut:
+    if not tried.miss and reply and _may_be_cut(reply):
         affordable = int(_FIRST_LIMIT * _SECONDS / max(tried.exchange.seconds, 1e-3))
-        limit = min(affordable, _MOST_TOKENS, accepted or _MOST_TOKENS)
+        limit = min(affordable, _MOST_TOKENS, accepted)
         if limit > 2 * _FIRST_LIMIT:
             tried = await _count(subject, limit)
     finding = await weigh(tried, reference, _reached(tried, accepted))
     needed = _needed(subject, reference)
-    if finding.status != "failed" and accepted and needed and accepted < needed:
+    if finding.status != "failed" and needed and accepted < needed:
         detail = f"only {accepted:,} output tokens can be asked for; {needed:,} are needed"
         request = {**tried.exchange.request, subject.settings.output_field: needed}
         return Finding("failed", f"{detail}. {_REMEDY}", request)
@@ -58,14 +59,8 @@ async def _count(subject: Subject, limit: int) -> Tried:
     return await attempt(subject, Trial(question, partial(_inspect, asked)), first)
 
 
-def _counted(reply: Reply) -> int | None:
-    """None also for a placeholder, which is too small for the text that came."""
-    tokens = reply.usage.completion_tokens
-    return tokens if tokens and tokens * _MOST_CHARS_PER_TOKEN >= len(reply.content) else None
-
-
 def _inspect(limit: int, reply: Reply) -> Miss | None:
-    tokens = _counted(reply)
+    tokens = counted_output(reply)
     if not tokens:
         # A token has at least a character, so this bound holds with no usage.
         chars = len(reply.reasoning + reply.content)
@@ -82,12 +77,15 @@ def _inspect(limit: int, reply: Reply) -> Miss | None:
     return Miss(Weight.SIGN, what, _REMEDY) if tokens % 128 == 0 or tokens % 500 == 0 else None
 
 
-def _reached(tried: Tried, accepted: int | None) -> str:
+def _may_be_cut(reply: Reply) -> bool:
+    return reply.cut or reply.finish_reason is None
+
+
+def _reached(tried: Tried, accepted: int) -> str:
     reply = tried.exchange.reply or Reply()
-    tokens = _counted(reply)
+    tokens = counted_output(reply)
     length = (
         f"{tokens:,} tokens" if tokens else f"{len(reply.reasoning + reply.content):,} characters"
     )
-    ending = "wrote" if reply.cut else "the model ended by itself after"
-    accepts = f"accepts {accepted:,}" if accepted else "takes no limit"
-    return f"{accepts}; {ending} {length}. A silent cap above that would not show"
+    ending = "wrote" if _may_be_cut(reply) else "the model ended by itself after"
+    return f"accepts {accepted:,}; {ending} {length}. A silent cap above that would not show"

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from pytest_eai.probes.preflight import prompts
-from pytest_eai.probes.preflight.subject import NoReply, Question, Subject
+from pytest_eai.probes.preflight.subject import NoReply, Question, Subject, counted_output
 from pytest_eai.probes.preflight.trial import Finding
 from pytest_eai.records.reply import Exchange, Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject
@@ -43,7 +43,7 @@ class Thinker:
         exchanges = [exchange for one_round in asked[:rounds] for exchange in one_round]
         replies = [exchange.reply for exchange in exchanges if exchange.reply]
         tokens = sum(map(_output_tokens, replies)) / len(replies)
-        counted = all(reply.usage.completion_tokens for reply in replies)
+        counted = all(map(counted_output, replies))
         return _Thought(tokens, counted, any(map(_reasons, replies)), exchanges[0].request)
 
     async def growth(self, rounds: int) -> tuple[_Thought, _Thought]:
@@ -85,7 +85,10 @@ async def check_reasoning(own: Thinker, reference: Thinker | None) -> Finding:
         if usual and not usual.reasons:
             return Finding("excused", "no reasoning arrives, nor at the reference")
     if not thought.counted:
-        detail = "neither reasoning nor token counts arrive, so it may be off or only hidden"
+        detail = (
+            "neither reasoning nor token counts arrive, so it may be off or only hidden. "
+            "Have the server return either"
+        )
         return Finding("unmeasured", detail, thought.request)
     if thought.reasons:
         detail = f"far too short: {detail}. Check that reasoning_effort reaches the chat template"
@@ -140,9 +143,9 @@ async def _reference_grows(reference: Thinker | None) -> bool | None:
 
 
 def _output_tokens(reply: Reply) -> float:
-    return reply.usage.completion_tokens or len(reply.reasoning + reply.content) / CHARS_PER_TOKEN
+    return counted_output(reply) or len(reply.reasoning + reply.content) / CHARS_PER_TOKEN
 
 
 def _reasons(reply: Reply) -> bool:
     unseen = (reply.usage.completion_tokens or 0) - len(reply.content)
-    return bool(reply.reasoning or reply.usage.reasoning_tokens) or unseen > _UNSEEN_TOKENS
+    return bool(reply.reasoning.strip() or reply.usage.reasoning_tokens) or unseen > _UNSEEN_TOKENS

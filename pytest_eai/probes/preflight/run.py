@@ -131,5 +131,7 @@ class _Examination:
 def _accepted(settings: Settings) -> Check:
     """A fallback is the method's own answer to a refusal. Later checks show if it does harm."""
     changes = [f"{each.setting} {each.used} for {each.wanted}" for each in settings.fallbacks]
+    if settings.tools_refused:
+        changes.append("no tools, which it refuses")
     detail = f"fell back to {'; '.join(changes)}" if changes else "all accepted"
     return Check(_SETTINGS, "passed", detail)

@@ -18,6 +18,7 @@ _THINKING_LIMIT = 4096
 _VARIED = ("max_tokens", "max_completion_tokens", "stream")
 _STALL_SECONDS = 300.0  # an unstreamed reply is silent until it ends
 _RATE_LIMIT_GRACE = 60.0
+_MOST_CHARS_PER_TOKEN = 8  # on average, in a count or in plain English
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,11 @@ class Subject:
         return exchange
 
     async def _send(self, question: Question, limit: int) -> Exchange:
+        most = self.settings.max_output_tokens
         settings = replace(
             self.settings,
             stream=self.settings.stream and question.streamed,
-            max_output_tokens=min(limit, self.settings.max_output_tokens or limit),
+            max_output_tokens=most and min(limit, most),
         )
         overrides = {"reasoning_effort": question.effort} if question.effort else None
         async with self._slots:
@@ -89,6 +91,13 @@ class Subject:
         failure = await check_alive(self._asked, self.settings)
         # The other checks' requests may be what fills the account's limit.
         return None if failure and failure.cause == "rate-limit" else failure
+
+
+def counted_output(reply: Reply) -> int | None:
+    """None also for a placeholder, which is too small for the text that came."""
+    tokens = reply.usage.completion_tokens
+    chars = len(reply.reasoning + reply.content)
+    return tokens if tokens and tokens * _MOST_CHARS_PER_TOKEN >= chars else None
 
 
 def _cut_while_thinking(reply: Reply | None) -> bool:

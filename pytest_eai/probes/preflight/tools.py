@@ -21,10 +21,12 @@ async def check_calls(
     if streamed and not subject.settings.stream:
         return Finding("skipped", "the endpoint does not stream")
     tried = await attempt(subject, _call_trial(prompt, streamed))
-    failure, miss = tried.exchange.failure, tried.miss
+    reply, failure, miss = tried.exchange.reply, tried.exchange.failure, tried.miss
     other_way = subject.settings.stream
     if failure and failure.cause == "refused" and not streamed and other_way:
         return Finding("skipped", f"refused unstreamed, which a run does not need: {failure}")
+    if streamed and not miss and reply and not reply.streamed:
+        return Finding("skipped", "a whole reply comes in place of a stream")
     if miss and miss.weight == Weight.HABIT and other_way and not reference:
         # With no reference, the same endpoint's other mode can still show what the model does.
         other = await attempt(subject, _call_trial(prompt, not streamed))
