@@ -15,6 +15,7 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "null": (type(None),),
 }
+_DEEPEST = 16  # a schema may refer to itself
 
 
 def argument_signs(calls: Sequence[ToolCall], tools: Sequence[JsonObject]) -> Iterator[Sign]:
@@ -27,22 +28,41 @@ def argument_signs(calls: Sequence[ToolCall], tools: Sequence[JsonObject]) -> It
             yield "malformed-arguments"
         elif position and not arguments and schema.get("properties"):
             yield "lost-arguments"
-        elif _has_other_type(arguments, schema):
+        elif _has_other_type(arguments, schema, schema):
             yield "changed-types"
 
 
-def _has_other_type(value: object, schema: object) -> bool:
-    if not isinstance(schema, dict) or value is None:  # null is the model's way to omit
+def _has_other_type(value: object, schema: object, root: JsonObject, depth: int = 0) -> bool:
+    # null is the model's way to omit.
+    if not isinstance(schema, dict) or value is None or depth > _DEEPEST:
         return False
+
+    def differs(item: object, part: object) -> bool:
+        return _has_other_type(item, part, root, depth + 1)
+
+    if isinstance(pointer := schema.get("$ref"), str):
+        return differs(value, _referred_to(pointer, root))
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    if isinstance(choices, list) and all(differs(value, choice) for choice in choices):
+        return True
     allowed = _allowed_types(schema)
     if allowed and type(value) not in allowed:
         return True
     if isinstance(value, list):
-        return any(_has_other_type(item, schema.get("items")) for item in value)
+        return any(differs(item, schema.get("items")) for item in value)
     properties = schema.get("properties")
     if isinstance(value, dict) and isinstance(properties, dict):
-        return any(_has_other_type(item, properties.get(name)) for name, item in value.items())
+        return any(differs(item, properties.get(name)) for name, item in value.items())
     return False
+
+
+def _referred_to(pointer: str, root: JsonObject) -> object:
+    """None unless it points into the same schema, as "#/$defs/Address" does."""
+    place, *steps = pointer.split("/")
+    found: object = root if place == "#" else None
+    for step in steps:
+        found = found.get(step) if isinstance(found, dict) else None
+    return found
 
 
 def _allowed_types(schema: JsonObject) -> set[type]:

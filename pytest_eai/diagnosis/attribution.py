@@ -5,7 +5,7 @@ right, and those amounts add up to the gap. The first finding that holds an atte
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from pytest_eai.diagnosis.findings import Finding
@@ -24,9 +24,13 @@ def split_gap(
         if finding.effect == "none":
             continue
         own = ours.claim(finding.attempts)
-        # What the same symptom costs the reference is the model's doing.
         losses[finding.code] += ours.shortfall(own)
-        losses[finding.code] -= theirs.shortfall(theirs.claim(finding.at_reference))
+        # What the same symptom costs the reference is the model's doing. A task's other attempts
+        # make up for it, at the endpoint too, as far as it has any left.
+        for attempt in theirs.claim(finding.at_reference):
+            if left := theirs.share_left(attempt):
+                usual = theirs.shortfall([attempt])
+                losses[finding.code] -= usual * ours.share_left(attempt) / left
         if finding.effect == "spoils":
             spoiled |= {a.key: finding.code for a in own if a.outcome != "correct"}
             continue
@@ -49,6 +53,8 @@ class _Ledger:
         self._claimed: set[AttemptKey] = set()
         self._expected: dict[tuple[str, str], float] = defaultdict(float)
         self._credit: dict[tuple[str, str], float] = defaultdict(float)
+        self._counted: Counter[tuple[str, str]] = Counter()
+        self._claims: Counter[tuple[str, str]] = Counter()
         total_weight = sum(pairing.sheet.info.weight for pairing in pairings)
         for pairing in pairings:
             info = pairing.sheet.info
@@ -56,6 +62,7 @@ class _Ledger:
             whole = math.fsum(baseline.expected for baseline in pairing.baselines.values())
             for task, baseline in pairing.baselines.items():
                 worth = info.weight / total_weight / whole / sheet.tallies[task].of
+                self._counted[info.name, task] = sheet.tallies[task].of
                 self._expected[info.name, task] = worth * baseline.expected
                 self._credit[info.name, task] = worth * baseline.credit
 
@@ -63,7 +70,13 @@ class _Ledger:
         """Those that no earlier finding holds."""
         fresh = [attempt for attempt in attempts if attempt.key not in self._claimed]
         self._claimed.update(attempt.key for attempt in fresh)
+        self._claims.update((attempt.key.eval, attempt.key.task) for attempt in fresh)
         return fresh
+
+    def share_left(self, attempt: AttemptResult) -> float:
+        """Of this side's attempts at its task, those that no finding holds."""
+        task = attempt.key.eval, attempt.key.task
+        return 1 - self._claims[task] / self._counted[task] if self._counted[task] else 0.0
 
     def at_stake(self, attempts: Iterable[AttemptResult]) -> float:
         return math.fsum(self._expected[a.key.eval, a.key.task] for a in attempts)

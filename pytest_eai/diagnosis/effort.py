@@ -62,7 +62,8 @@ def _log_lengths(
     pairing: Pairing, explained: Set[AttemptKey], length: Length
 ) -> Iterator[tuple[float, float]]:
     # Where a cap cuts replies, both sides are measured up to it.
-    cuts = [result.evidence.cut_at for result in pairing.sheet.results]
+    cut = [result.evidence for result in pairing.sheet.results if "cut" in result.evidence.signs]
+    cuts = [e.cut_at or (length(e) or 0) / max(1, e.requests) for e in cut]
     cap = min(filter(None, cuts), default=math.inf)
 
     def logs(attempts: Sequence[AttemptResult]) -> list[float]:
@@ -81,8 +82,7 @@ def _log_lengths(
 
 
 def _reported_tokens(evidence: Evidence) -> float | None:
-    output, reasoning = evidence.output_tokens, evidence.reasoning_tokens or 0
-    return output + reasoning if output is not None and reasoning > output else output
+    return evidence.output_tokens
 
 
 def _text_tokens(evidence: Evidence) -> float:

@@ -26,13 +26,13 @@ def read_evidence(task: Task, exchanges: Sequence[Exchange]) -> Evidence:
         requests=len(exchanges),
         prompt_tokens=replies[0].usage.prompt_tokens or None,  # a cache may report 0
         input_tokens=_total(reply.usage.prompt_tokens for reply in replies),
-        output_tokens=_total(reply.usage.completion_tokens for reply in replies),
+        output_tokens=_total(map(_output_tokens, replies)),
         reasoning_tokens=_total(reply.usage.reasoning_tokens for reply in replies),
         input_chars=sum(_request_chars(exchange.request) for exchange, _ in answered),
         output_chars=output_chars,
-        reasoning_chars=sum(len(reply.reasoning) for reply in replies),
+        reasoning_chars=sum(len(reply.reasoning) for reply in replies if reply.reasoning.strip()),
         calls=len(replies[0].tool_calls),
-        cut_at=next((reply.usage.completion_tokens for reply in replies if reply.cut), None),
+        cut_at=next((_output_tokens(reply) for reply in replies if reply.cut), None),
         finish_reason=_last_finish(replies),
         signs=tuple(sorted(signs)),
         long_reply_digest=_digest(texts) if output_chars > LONG_REPLY_CHARS else None,
@@ -62,6 +62,12 @@ def _signs(task: Task, exchange: Exchange, reply: Reply) -> Iterator[Sign]:
     if reply.tool_calls:
         # A later turn may offer more tools than the task's first, and under other names.
         yield from argument_signs(reply.tool_calls, exchange.request.get("tools", []) + task.tools)
+
+
+def _output_tokens(reply: Reply) -> int | None:
+    """Some servers count reasoning beside `completion_tokens`, not within it."""
+    output, reasoning = reply.usage.completion_tokens, reply.usage.reasoning_tokens or 0
+    return output + reasoning if output is not None and reasoning > output else output
 
 
 def _total(counts: Iterable[int | None]) -> int | None:

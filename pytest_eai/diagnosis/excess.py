@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_eai.diagnosis.findings import Finding, how_often
+from pytest_eai.diagnosis.limits import limit_remedy
 from pytest_eai.diagnosis.pairing import Pairing
 from pytest_eai.diagnosis.symptoms import SYMPTOMS, Attempts, Symptom
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
+from pytest_eai.records.settings import Settings
 from pytest_eai.stats.paired import Stratum, fewer_hits_p_value
 
 # Eight symptoms can come by chance, and together they must blame under 5% of sound endpoints.
@@ -26,7 +28,9 @@ class _Task(NamedTuple):
     theirs: Attempts
 
 
-def excess_findings(pairings: Sequence[Pairing], truncated: Set[AttemptKey]) -> Iterator[Finding]:
+def excess_findings(
+    pairings: Sequence[Pairing], truncated: Set[AttemptKey], settings: Settings | None
+) -> Iterator[Finding]:
     """A truncated prompt, or an earlier symptom, may bring any other with it. So such attempts
     are no evidence for it."""
     tasks = [
@@ -34,12 +38,14 @@ def excess_findings(pairings: Sequence[Pairing], truncated: Set[AttemptKey]) -> 
         for pairing in pairings
         for task in pairing.sheet.rows
     ]
+    # A right answer seldom has a symptom, so one that chose its task would flatter the reference.
+    unfair = {key for pairing in pairings for key in pairing.choosers} | set(truncated)
     explained: set[AttemptKey] = set()
     for symptom in SYMPTOMS:
         shown = [_showing(symptom, task) for task in tasks]
         attempts = [attempt for task in shown for attempt in task.ours]
         # A cut is worth its own note, with the count, even where a loop led to it.
-        left_out = truncated if symptom.code == "output-cap" else truncated | explained
+        left_out = unfair if symptom.code == "output-cap" else unfair | explained
         if not attempts or not _is_fault(symptom, tasks, shown, left_out):
             continue
         at_reference = [attempt for task in shown for attempt in task.theirs]
@@ -47,13 +53,17 @@ def excess_findings(pairings: Sequence[Pairing], truncated: Set[AttemptKey]) -> 
         found = Finding(
             symptom.code, evidence, symptom.remedy, attempts, at_reference, symptom.effect
         )
-        if symptom.code == "output-cap" and _mostly(attempts, explained):
-            found = replace(found, remedy=_LOOPS_REMEDY)
+        if symptom.code == "output-cap":
+            is_loops = _mostly(attempts, explained)
+            remedy = _LOOPS_REMEDY if is_loops else limit_remedy(attempts, settings)
+            found = replace(found, remedy=remedy or symptom.remedy)
         yield found
         explained |= {attempt.key for attempt in (*attempts, *at_reference)}
 
 
 def _showing(symptom: Symptom, task: _Task) -> _Task:
+    if symptom.needs_reference and not task.theirs:
+        return _Task([], [])
     # Both sides are picked from at once, so that a rule that looks across attempts favours neither.
     picked = symptom.shown_by([*task.ours, *task.theirs]) if task.ours else []
     ours = {id(attempt) for attempt in task.ours} if picked else set()

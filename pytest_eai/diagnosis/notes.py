@@ -46,7 +46,7 @@ def _findings(measurement: Measurement, pairings: Sequence[Pairing]) -> list[Fin
     only makes that likelier."""
     truncation = truncation_finding(pairings)
     truncated = {attempt.key for attempt in truncation.attempts} if truncation else set()
-    symptoms = list(excess_findings(pairings, truncated))
+    symptoms = list(excess_findings(pairings, truncated, measurement.settings))
     # A cut reply still shows how much the model would write, up to the cap.
     altering = [found for found in symptoms if found.code != "output-cap"]
     altered = {attempt.key for found in altering for attempt in found.attempts}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pytest_eai.diagnosis.sheet import GRADED, Sheet
-from pytest_eai.records.attempt import AttemptResult
+from pytest_eai.records.attempt import AttemptKey, AttemptResult
 from pytest_eai.stats.paired import Baseline, selected_baseline
 
 
@@ -23,6 +23,13 @@ class Pairing:
             for task, ours in self.sheet.tallies.items()
             if ours.of and task in theirs and theirs[task].of
         }
+
+    @cached_property
+    def choosers(self) -> set[AttemptKey]:
+        """The reference's right answers without which their task would not have been asked."""
+        rows = self.reference.rows.values() if self.reference and self.selected else ()
+        hits = ([result.key for result in row if result.outcome == "correct"] for row in rows)
+        return {keys[0] for keys in hits if len(keys) == 1}
 
     def graded(self, task: str) -> list[AttemptResult]:
         return [result for result in self.sheet.rows[task] if result.outcome in GRADED]

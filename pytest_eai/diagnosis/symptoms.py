@@ -23,6 +23,7 @@ class Symptom:
     # the same by chance, and only an excess over the reference counts.
     proves: Callable[[AttemptResult, Attempts], bool] = lambda attempt, reference: False
     effect: Effect = "spoils"
+    needs_reference: bool = False  # by itself it is only a wrong answer
 
 
 def _with(*marks: Sign | Cause) -> Callable[[Attempts], list[AttemptResult]]:
@@ -147,6 +148,7 @@ SYMPTOMS = (
         _lone_calls,
         lambda _: "Only one of several tool calls arrives",
         _PARSER,
+        needs_reference=True,
     ),
     Symptom(
         "empty-answer",

@@ -66,7 +66,7 @@ def _truncated(counts: Sequence[_Count], ceiling: int) -> list[_Count]:
     if not _is_flat(measured, growth=1.01):
         # Another template, or another rendering of tools, shifts every count of an eval.
         unshifted = any(not c.estimated and not c.is_under(0.95, 24) for c in counts)
-        alike = len({count.expected // 8 for count in measured}) <= 2
+        alike = len({count.expected // 8 for count in counts if not count.estimated}) <= 2
         share, by_tokens = (0.8, 100) if unshifted or alike else (0.5, 256)
         measured = [count for count in measured if count.is_under(share, by_tokens)]
     if not _is_flat(guessed, growth=1.25):

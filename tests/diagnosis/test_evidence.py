@@ -12,6 +12,9 @@ PROPERTIES = {
     "zip": {"type": ["string", "null"]},
     "ids": {"type": "array", "items": {"type": "integer"}},
     "anything": True,
+    "maybe": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+    "child": {"$ref": "#"},
+    "circle": {"$ref": "#/properties/circle"},
 }
 SCHEMA = {"type": "object", "properties": PROPERTIES, "required": ["n"]}
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}]
@@ -45,6 +48,9 @@ def calling(*arguments, call_id="a"):
         pytest.param(calling({"zip": 7890}), ("changed-types",), id="B10-number"),
         pytest.param(calling({"ids": "[]"}), ("changed-types",), id="B10-list"),
         pytest.param(calling({"ids": ["1"]}), ("changed-types",), id="B10-item"),
+        pytest.param(calling({"maybe": 5, "child": {"n": 5}, "circle": 5}), (), id="composed"),
+        pytest.param(calling({"maybe": "5"}), ("changed-types",), id="B10-any-of"),
+        pytest.param(calling({"child": '{"n": 5}'}), ("changed-types",), id="B10-ref"),
         pytest.param(calling({"n": 1}, {}), ("lost-arguments",), id="B11"),
         pytest.param(Reply(" ", reasoning="It is 9."), ("empty",), id="B12"),
         pytest.param(Reply(PROSE + "Let me check. " * 40), ("repetition",), id="B14-to-the-end"),
@@ -75,6 +81,16 @@ def test_counts_add_up_over_requests_and_stay_unknown_if_one_is():
     )
     assert evidence(first, Reply("b")).output_tokens is None
     assert evidence(Reply("a", usage=Usage(0, 0))).prompt_tokens is None
+
+
+@pytest.mark.parametrize("usage", [Usage(10, 600, 597), Usage(10, 3, 597)])
+def test_output_tokens_include_reasoning_however_it_is_counted(usage):
+    found = evidence(Reply("a", usage=usage, cut=True))
+    assert (found.output_tokens, found.cut_at) == (600, 600)
+
+
+def test_an_empty_thinking_block_is_no_reasoning():
+    assert evidence(Reply("9", reasoning="\n\n")).reasoning_chars == 0
 
 
 def test_a_failed_request_shows_nothing():

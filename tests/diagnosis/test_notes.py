@@ -73,11 +73,13 @@ def test_a_rare_symptom_in_a_large_suite_needs_more_than_the_references_luck():
     assert list(notes(with_empty(9), with_empty(0))) == ["empty-answer"]
 
 
-def test_what_the_reference_also_loses_is_taken_off_the_price():
+def test_only_the_excess_over_the_reference_is_priced():
     empty = attempt("wrong", signs=("empty",))
     result = result_of([[empty] * 3] * 12, [[empty, RIGHT, RIGHT]] * 12)
     assert "100% of facts attempts (reference 33%)" in result.notes[0].text
-    assert result.gap[0].loss == pytest.approx(2 / 3)
+    assert result.gap[0].loss == pytest.approx(1)
+    result = result_of([[empty, empty, RIGHT]] * 40, [[empty, RIGHT, RIGHT]] * 40)
+    assert [part.loss for part in result.gap] == pytest.approx([1 / 2, 0])
 
 
 def test_B1_one_cut_short_of_what_the_reference_wrote_shows_a_cap():
@@ -86,6 +88,30 @@ def test_B1_one_cut_short_of_what_the_reference_wrote_shows_a_cap():
     found = notes(ours, rows(attempt(output_tokens=50_000)))
     assert list(found) == ["output-cap"]
     assert found["output-cap"].startswith("Output stops at 32,768 tokens in 3% of facts attempts")
+
+
+LOWERED = (Fallback("output tokens", "9000", "600", ""),)
+
+
+@pytest.mark.parametrize(
+    ("cuts", "settings", "remedy"),
+    [
+        ([600, 600], Settings(max_output_tokens=9000), "Raise the server's"),
+        ([600, 600], Settings(max_output_tokens=600), "the limit that was asked for"),
+        ([600, 600], Settings(max_output_tokens=600, fallbacks=LOWERED), "Raise the server's"),
+        ([600, 600], Settings(context_window=9000), "Raise the server's"),
+        ([850, 700], Settings(context_window=1000), "fill 950 tokens: raise the context window"),
+        ([900, 700], Settings(), "fill 1,000 tokens: raise the context window"),
+    ],
+)
+def test_B1_the_remedy_names_the_limit_that_was_reached(cuts, settings, remedy):
+    ours = rows(
+        *(
+            attempt("wrong", signs=("cut",), prompt_tokens=prompt, cut_at=cut)
+            for prompt, cut in zip([100, 300], cuts, strict=True)
+        )
+    )
+    assert remedy in notes(ours, rows(), endpoint_fields={"settings": settings})["output-cap"]
 
 
 def test_B14_a_loop_up_to_the_cap_is_charged_to_the_loop():
@@ -100,6 +126,7 @@ def test_B11_a_lone_call_counts_only_if_the_reference_makes_them_all():
     ours, theirs = rows(lone, lone), rows(attempt(calls=3), attempt(calls=2))
     assert "Only one of several" in notes(ours, theirs)["tool-arguments"]
     assert notes(ours, rows(lone, lone)) == {}
+    assert notes([[lone, lone, attempt(calls=2)]] * 12, None) == {}
 
 
 def test_B11_a_right_call_may_leave_optional_arguments_out():
@@ -144,6 +171,11 @@ def test_B2_truncation_shows_in_the_prompt_tokens(ours, theirs):
 )
 def test_B2_other_counts_claim_nothing(ours):
     assert notes(counting(ours), counting(GROWING)) == {}
+
+
+def test_B2_another_tokeniser_does_not_make_the_longest_prompt_look_truncated():
+    doubling = [100 * 2**n for n in range(6)] * 2
+    assert notes(counting(n * 3 // 4 for n in doubling), counting(doubling)) == {}
 
 
 def test_B2_without_a_reference_flat_counts_are_evident():
@@ -193,8 +225,9 @@ def test_B13_these_prove_nothing(ours):
     assert notes(ours, THINKING) == {}
 
 
-def test_B13_a_cap_is_not_short_reasoning():
-    cut = attempt("wrong", signs=("cut",), cut_at=200, output_tokens=200, output_chars=800)
+@pytest.mark.parametrize("usage", [{"cut_at": 200, "output_tokens": 200}, {}])
+def test_B13_a_cap_is_not_short_reasoning(usage):
+    cut = attempt("wrong", signs=("cut",), output_chars=800, reasoning_chars=800, **usage)
     assert list(notes(rows(rest=cut), THINKING)) == ["output-cap"]
 
 

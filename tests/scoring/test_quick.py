@@ -1,6 +1,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -92,6 +93,14 @@ def test_a_loss_fails_and_is_explained(large):
     assert (result.verdict, result.gate) == ("below", "fail")
     assert result.gap[0].cause == "empty-answer"
     assert result.gap[0].loss == pytest.approx(1 - result.ratio.value)
+
+
+def test_choosing_tasks_by_the_reference_does_not_make_a_quirk_look_like_a_fault():
+    # Every way that the repeats can fall, where two attempts in three come out empty.
+    cells = [attempt(), *[attempt("wrong", signs=("empty",))] * 2]
+    rows = list(product(cells, repeat=3)) * 10
+    quick = Quick({"a": rows})
+    assert quick.summary(quick.results(lambda key, place: cells[place % 3])).notes == ()
 
 
 @pytest.mark.parametrize(("margin", "gate"), [(0.2, "pass"), (0.1, "undecided"), (0.03, "fail")])
