@@ -172,6 +172,7 @@ class Dispatcher:
             self._budget.spent,
             tuple(lane.progress() for lane in self._lanes.values()),
             self._ledger.judge_problem,
+            self._ledger.judge_pace.seconds_left(),
         )
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pytest_eai.dispatch.background import TaskSet
 from pytest_eai.dispatch.budget import Budget
 from pytest_eai.dispatch.messages import Finished
+from pytest_eai.dispatch.progress import JudgePace
 from pytest_eai.records.attempt import AttemptKey, AttemptResult, Outcome
 from pytest_eai.records.errors import StoreError
 from pytest_eai.records.task import Judgement, JudgeQuestion, Task
@@ -37,6 +38,7 @@ class Ledger:
         self.concluded: dict[AttemptKey, AttemptResult] = {}
         self.awaiting_judge: dict[AttemptKey, AttemptResult] = {}
         self.judging = TaskSet()
+        self.judge_pace = JudgePace()
         self.store_problem: str | None = None
         self.judge_problem: str | None = None  # why it was given up
         self._judge_failures = 0
@@ -61,6 +63,7 @@ class Ledger:
         self, result: AttemptResult, question: JudgeQuestion, worker: str | None = None
     ) -> None:
         self.awaiting_judge[result.key] = result
+        self.judge_pace.asked()
         if self.judge_problem:
             self._leave_ungraded(result, self.judge_problem)
         else:
@@ -96,6 +99,7 @@ class Ledger:
         with self.storing():
             self.log.save_judgement(graded, judgement)
         del self.awaiting_judge[result.key]
+        self.judge_pace.answered()
         self.conclude(graded, worker)
 
 

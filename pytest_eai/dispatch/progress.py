@@ -26,6 +26,37 @@ class Progress:
     dollars: float
     lanes: tuple[LaneProgress, ...]
     judge_problem: str | None = None  # why it was given up
+    judge_seconds_left: float | None = None
+
+
+class JudgePace:
+    """A judge that is slower than the endpoints sets the end of the run."""
+
+    def __init__(self) -> None:
+        self._waiting = 0
+        self._judged = 0
+        self._busy_seconds = 0.0
+        self._since = time.monotonic()
+
+    def asked(self) -> None:
+        self._count_time()
+        self._waiting += 1
+
+    def answered(self) -> None:
+        self._count_time()
+        self._waiting -= 1
+        self._judged += 1
+
+    def seconds_left(self) -> float | None:
+        if not (self._judged and self._waiting):
+            return None
+        return self._waiting * self._busy_seconds / self._judged
+
+    def _count_time(self) -> None:
+        now = time.monotonic()
+        if self._waiting:
+            self._busy_seconds += now - self._since
+        self._since = now
 
 
 class Pace:

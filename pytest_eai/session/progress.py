@@ -72,6 +72,8 @@ def progress_line(progress: Progress, elapsed: float) -> str:
     active = [lane for lane in progress.lanes if lane.activity != "done" and not lane.stopped]
     measuring = [lane for lane in active if lane.activity == "measuring"]
     estimates = [lane.seconds_left for lane in measuring if lane.seconds_left is not None]
+    if progress.judge_seconds_left is not None and (estimates or not active):
+        estimates.append(progress.judge_seconds_left)
     if estimates:
         parts.append(f"about {duration(max(estimates))} left")
     elif active:

@@ -4,15 +4,20 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_eai.dispatch import progress
-from pytest_eai.dispatch.progress import LaneProgress, Pace, Progress
+from pytest_eai.dispatch.progress import JudgePace, LaneProgress, Pace, Progress
 from pytest_eai.planning.plan import Expected
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
 from pytest_eai.session.progress import progress_line
 
 
-def test_time_left_allows_for_the_long_attempts_having_gone_first(monkeypatch):
+@pytest.fixture
+def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+def test_time_left_allows_for_the_long_attempts_having_gone_first(clock):
     seconds = {("e", "long"): 100, ("e", "short"): 1}
     pace = Pace({task: Expected(0, 0, s, 0, 0, True) for task, s in seconds.items()})
     long = AttemptKey("a", "e", "long", 1)
@@ -22,6 +27,19 @@ def test_time_left_allows_for_the_long_attempts_having_gone_first(monkeypatch):
     clock.now = 200
     pace.ended(AttemptResult(long, "correct"))
     assert pace.seconds_left(slots=5) == pytest.approx(50 * 2 / 5)
+
+
+def test_time_left_allows_for_replies_that_wait_for_the_judge(clock):
+    pace = JudgePace()
+    clock.now = 1000  # idle time says nothing of its speed
+    for _ in range(61):
+        pace.asked()
+    assert pace.seconds_left() is None
+    clock.now = 1002
+    pace.answered()
+    lanes = (LaneProgress("a", "measuring", None, None, 3),)
+    waiting = Progress(99, Counter(), 60, 0, lanes, judge_seconds_left=pace.seconds_left())
+    assert "about 2m00s left" in progress_line(waiting, 5)
 
 
 def test_the_line_names_the_slowest_endpoints_time_and_what_is_slowed():
