@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,9 @@ import openai
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.reply import SIMULATED_HEADER, Usage
 from pytest_eai.records.values import JsonObject
+
+# At DEBUG some versions log each request, and with it the text of confidential tasks.
+logging.getLogger("openai._base_client").setLevel(logging.INFO)
 
 DEFAULT_TIMEOUT = 600.0
 _CONNECT_TIMEOUT = 30.0

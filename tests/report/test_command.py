@@ -100,6 +100,7 @@ def test_a_store_with_nothing_to_rank_says_why(store, capsys):
 
 @pytest.mark.parametrize("age", ["-1", "nan", "inf", "soon"])
 def test_max_age_must_be_a_number_of_days(capsys, age):
-    with pytest.raises(SystemExit, match="4"):
+    with pytest.raises(SystemExit) as ended:
         main(["report", f"--max-age={age}"])
+    assert ended.value.code == 4
     assert "--max-age" in capsys.readouterr().err
