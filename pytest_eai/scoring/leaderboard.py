@@ -79,7 +79,11 @@ def leaderboard(runs: Sequence[Run], *, now: datetime, max_age_days: float | Non
 def _without_simulated(entries: list[_Entry]) -> list[_Entry]:
     """Simulated results make a leaderboard only where no endpoint has a real one."""
     real = [entry for entry in entries if not entry.measurement.simulated]
-    if all(entry.is_reference for entry in real) and not all(e.is_reference for e in entries):
+    # An endpoint that never answered has no settings, and shows no sign of being simulated.
+    has_real_endpoint = any(e.measurement.settings and not e.is_reference for e in real)
+    if not has_real_endpoint and any(
+        e.measurement.simulated for e in entries if not e.is_reference
+    ):
         return entries
     return real or entries
 
@@ -117,8 +121,7 @@ def _latest(entries: Sequence[_Entry], suite: SuiteInfo) -> Measurement | None:
 
 def _best(entries: Sequence[_Entry], info: EvalInfo) -> Measurement:
     ranked = sorted(entries, key=lambda entry: _merit(entry, info), reverse=True)
-    # A later reference that can carry no verdict must not take every endpoint's away.
-    usable = (entry for entry in ranked if not _is_unfit_reference(entry, info))
+    usable = (entry for entry in ranked if not _is_passed_over(entry, info))
     return next(usable, ranked[0]).measurement
 
 
@@ -128,10 +131,10 @@ def _merit(entry: _Entry, info: EvalInfo) -> tuple[date, int, int, datetime]:
     return when.astimezone(timezone.utc).date(), -len(set(errored)), -len(errored), when
 
 
-def _is_unfit_reference(entry: _Entry, info: EvalInfo) -> bool:
-    return entry.is_reference and any(
-        obstacles_in(sheet_of(info, entry.measurement, is_reference=True))
-    )
+def _is_passed_over(entry: _Entry, info: EvalInfo) -> bool:
+    """What can carry no verdict takes none away, unless it is the endpoint's cache that shows."""
+    sheet = sheet_of(info, entry.measurement, is_reference=entry.is_reference)
+    return any(entry.is_reference or found.kind != "copies" for found in obstacles_in(sheet))
 
 
 def _history(

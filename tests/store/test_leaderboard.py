@@ -130,6 +130,26 @@ def test_a_later_reference_that_can_carry_no_verdict_is_passed_over():
     assert (row.verdict, row.ratio.value) == ("within", 1)
 
 
+def unanswered(measurement):
+    results = tuple(replace(result, outcome="skipped") for result in measurement.results)
+    return replace(measurement, results=results, settings=None)
+
+
+def test_a_later_result_with_no_verdict_does_not_displace_a_whole_one():
+    once = later(4, days=2)
+    once = replace(once, repeats={"facts": 1, "exam": 1}, results=once.results[::3])
+    for partial in (once, unanswered(later(4, days=2))):
+        [row] = board(against_reference(measured()), against_reference(partial)).endpoints
+        assert (row.verdict, row.ratio.value, row.date) == ("within", 1, DAY)
+
+
+def test_an_endpoint_that_never_answered_does_not_make_a_rehearsal_real():
+    dead = unanswered(measured("dead"))
+    summary = board(run(simulated(measured()), dead, reference=simulated(REFERENCE)))
+    assert summary.simulated
+    assert [row.verdict for row in summary.endpoints] == ["within", "none"]
+
+
 def test_history_is_in_order_of_date():
     [row] = board(against_reference(later(3, days=2)), against_reference(measured())).endpoints
     assert [past.verdict for past in row.history] == ["within", "below"]
