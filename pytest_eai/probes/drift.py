@@ -1,6 +1,7 @@
 """Asks an endpoint for its token probabilities on the probe's prompts."""
 
 import asyncio
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -24,6 +25,7 @@ from pytest_eai.wire.client import Client
 PROBE_SUITE = SuiteInfo(name="drift-probe", version=PROBE_ID, evals=())
 
 FAILURES_ALLOWED = 2
+_RATE_LIMIT_GRACE = 60.0  # most quotas are per minute
 
 
 async def sample_drift(
@@ -41,10 +43,25 @@ async def sample_drift(
 
 
 @dataclass
+class _Pacer:
+    """A rate limit spends no retry while other slots still get replies."""
+
+    last_progress: float = field(default_factory=time.monotonic)
+
+    async def ready(self) -> None:
+        pass
+
+    async def rate_limited(self, wait: float, asked: bool) -> bool:
+        await asyncio.sleep(wait)
+        return time.monotonic() - self.last_progress < _RATE_LIMIT_GRACE
+
+
+@dataclass
 class _Probe:
     endpoint: Endpoint
     settings: Settings
     overrides: JsonObject = field(default_factory=dict)
+    pacer: _Pacer = field(default_factory=_Pacer)
     logprobs_refusal: Failure | None = None
     reasons: bool = False
     input_tokens: int = 0
@@ -53,7 +70,7 @@ class _Probe:
     async def first_pass(self, concurrency: int) -> DriftSample:
         first, *others = PROMPTS
         self.reasons = bool(self.settings.reasons)
-        async with Client(self.endpoint, self.settings) as client:
+        async with Client(self.endpoint, self.settings, self.pacer) as client:
             opening = await self._settle_request(client, first)
         replies = {first.id: opening}
         if not self.reasons and shows_reasoning(opening):
@@ -102,7 +119,7 @@ class _Probe:
         failures: list[Failure] = []
 
         async def fill_slot() -> None:
-            async with Client(self.endpoint, self.settings) as client:
+            async with Client(self.endpoint, self.settings, self.pacer) as client:
                 for prompt in waiting:
                     exchange = await self._ask(client, prompt)
                     if exchange.failure:
@@ -127,6 +144,7 @@ class _Probe:
         messages = [{"role": "user", "content": prompt.text}]
         exchange = await client.exchange(messages, prompt.tools, overrides=overrides)
         if exchange.reply:
+            self.pacer.last_progress = time.monotonic()
             self.input_tokens += exchange.reply.usage.prompt_tokens or 0
             self.output_tokens += exchange.reply.usage.completion_tokens or 0
         return exchange

@@ -147,3 +147,8 @@ def test_both_passes_of_a_reasoning_reference_stay_under_20000_tokens():
     template = 100  # more than gpt-oss's system message takes
     prompts = sum(len(json.dumps([p.text, p.tools])) // CHARS_PER_TOKEN + template for p in PROMPTS)
     assert 2 * (prompts + len(PROMPTS) * REASONING_TOKENS) < 20_000
+
+
+async def test_a_limit_on_requests_in_flight_only_slows_the_probe():
+    sample, _ = await simulated(concurrency=8, rate_limit=4, latency=0.02, retry_after=0.02)
+    assert (sample.problem, len(sample.replies)) == (None, len(PROMPTS))
