@@ -72,6 +72,12 @@ class Database:
                 f"{FORMAT}. Upgrade pytest-eai, or name another folder with --eai-dir."
             )
 
+    def check_pages(self) -> None:
+        """Paid-for replies must not go into a file that may not give them back."""
+        with self.reading():
+            if (finding := self.value("PRAGMA quick_check(1)")) != "ok":
+                raise sqlite3.DatabaseError(finding.splitlines()[-1])
+
     def _create_tables(self) -> None:
         self.execute("PRAGMA journal_mode = WAL")
         with self.writing():

@@ -72,6 +72,7 @@ class Store:
         """Go on with the last run of this plan, if asked to and it is unfinished and no live
         process holds it. Else add a run."""
         database = self._database
+        database.check_pages()
         now = datetime.now(timezone.utc)
         # The lock is taken inside the transaction, so no rival ever sees a live run without it.
         with database.writing():

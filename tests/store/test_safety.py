@@ -130,6 +130,21 @@ def test_a_bad_file_is_explained_and_left_as_it_is(folder, spoil, named):
     assert path.read_bytes() == before
 
 
+def test_no_run_begins_in_a_store_that_is_damaged_where_it_would_not_look(folder):
+    with closing(Store(folder)) as store:
+        record(store, run(measured()))
+    path = folder / "store.sqlite"
+    with closing(sqlite3.connect(path)) as database:
+        query = "SELECT rootpage FROM sqlite_master WHERE name = 'transcripts'"
+        (page,), (size,) = (database.execute(q).fetchone() for q in (query, "PRAGMA page_size"))
+    damaged = bytearray(path.read_bytes())
+    damaged[(page - 1) * size : page * size] = b"?" * size
+    path.write_bytes(damaged)
+    with closing(Store(folder)) as store, pytest.raises(StoreError, match="is damaged"):
+        store.begin(run(measured()), "plan", resume=False)
+    assert path.read_bytes() == damaged
+
+
 def test_a_folder_that_cannot_be_made_is_explained(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StoreError, match=r"Cannot use .*--eai-dir"):
