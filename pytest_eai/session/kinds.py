@@ -1,5 +1,7 @@
 """Collects eval kinds through the `pytest_eai_kinds` hook, the built-in ones included."""
 
+import os
+import sys
 from collections.abc import Sequence
 
 import pytest
@@ -25,9 +27,11 @@ def installed_kinds(modules: Sequence[str] = ()) -> dict[str, Kind]:
     """The kinds outside a pytest run: those of installed plugins, and of the named modules."""
     plugins = pytest.PytestPluginManager()
     plugins.load_setuptools_entrypoints("pytest11")
+    if modules:
+        sys.path.append(os.getcwd())  # for a conftest.py, which pytest finds by itself
     for module in modules:
         try:
             plugins.import_plugin(module)
-        except ImportError as error:
+        except (ImportError, pytest.UsageError) as error:
             raise UsageError(f"Cannot import the plugin {module!r}: {error}") from error
     return registered_kinds(plugins)

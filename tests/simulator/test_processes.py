@@ -46,17 +46,27 @@ def test_the_command_serves_each_deployment_until_a_signal(tmp_path, number):
         (["--also", "a --los 1"], "--los is not a switch"),
         (["--also", "a --loss 2"], "'2' is not a share"),
         (["--also", "a", "--also", "a"], "names 'a' twice"),
+        (["-p", "no_such_module"], "Cannot import the plugin"),
         (["--loss-in", "tool"], "the suite's evals are tools, reasoning, recall"),
     ],
 )
 def test_bad_switches_exit_4(words, message, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     try:
         status = main(["simulate", *words])
     except SystemExit as stopped:
         status = stopped.code
     assert status == 4
     assert message in capsys.readouterr().err
+
+
+def test_a_module_with_kinds_is_found_in_the_current_folder(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [place for place in sys.path if place])
+    (tmp_path / "doubled_kinds.py").write_text("from pytest_eai.kinds.builtin import *")
+    assert main(["simulate", "-p", "doubled_kinds"]) == 4
+    assert "Two plugins offer" in capsys.readouterr().err
 
 
 def listening(port):
