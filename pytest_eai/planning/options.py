@@ -22,6 +22,7 @@ class Options:
     json: Path | None = None
     html: Path | None = None
     markdown: Path | None = None
+    junit: Path | None = None
     resume: bool = False
     budget: float | None = None
     plan: bool = False

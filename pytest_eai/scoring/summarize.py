@@ -61,7 +61,7 @@ def describe(
         detectable_loss=comparison.detectable_loss,
         repeats_needed=comparison.repeats_needed,
         p_value=comparison.p_value,
-        settings=measurement.settings.shown() if measurement.settings else {},
+        settings=_settings_sent(measurement, probe_only=not comparison.evals),
         spend=spend_of(measurement.results, measurement.price, measurement.drift),
         setup=measurement.setup,
         hosted=measurement.hosted,
@@ -112,3 +112,12 @@ def _judge_spend(run: Run) -> Spend | None:
         return None
     live = [m for m in (run.reference, *run.endpoints) if m and not m.saved_in]
     return judge_spend_of((result for m in live for result in m.results), run.judge_price)
+
+
+def _settings_sent(measurement: Measurement, *, probe_only: bool) -> dict[str, str]:
+    if measurement.settings is None:
+        return {}
+    shown = measurement.settings.shown()
+    if probe_only:  # of what was negotiated, the probe keeps only the effort
+        return {"temperature": "0", "reasoning_effort": shown["reasoning_effort"]}
+    return shown

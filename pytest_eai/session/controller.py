@@ -18,7 +18,7 @@ from pytest_eai.session.kinds import registered_kinds
 from pytest_eai.session.local import LocalLoop
 from pytest_eai.session.measuring import Measuring
 from pytest_eai.session.options import limit_worker_restarts, read_options, without_workers
-from pytest_eai.session.outputs import check_writable
+from pytest_eai.session.outputs import check_outputs
 from pytest_eai.session.reporter import Reporter
 from pytest_eai.session.usage import as_usage_errors
 from pytest_eai.session.xdist_adapter import Distribution
@@ -43,6 +43,7 @@ def start_controller(config: pytest.Config) -> None:
 def _plugins_for(config: pytest.Config, options: Options, cleanup: ExitStack) -> list[object]:
     kinds = registered_kinds(config.pluginmanager)
     targets = find_targets(options.selection, cleanup)
+    check_outputs(options, targets.reference)
     if options.preflight:
         from pytest_eai.session.preflight import Preflight
 
@@ -59,7 +60,6 @@ def _plugins_for(config: pytest.Config, options: Options, cleanup: ExitStack) ->
         return [collection, Forecasting(plan)]
 
     _check_budget(options, plan)
-    check_writable(options)
     measuring = Measuring(config, options, plan, cleanup)
     reporter = Reporter(config)
     return [

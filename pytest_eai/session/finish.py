@@ -63,11 +63,20 @@ class Finish:
         self._outputs.write_reports(self._options, summary)
         if self._outputs.problems and status == ExitStatus.PASSED:
             status = ExitStatus.UNDECIDED
-        self._end_in_store(run, summary, passed=status == ExitStatus.PASSED)
+        self._end_in_store(run, summary, status)
 
         session.exitstatus = exit_status(session, status, by_signal=self._by_signal)
         log_cases(session, cases)
         session.config.hook.pytest_eai_summary(summary=summary)
+
+    @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
+    def pytest_junit_on_a_full_disk(self, session: pytest.Session) -> Generator[None, None, None]:
+        """pytest would end with a traceback and status 1, which reads as a failed gate."""
+        try:
+            yield
+        except OSError as error:
+            self._outputs.problems.append(f"pytest could not write a report: {error}")
+            session.exitstatus = session.exitstatus or ExitStatus.UNDECIDED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         from pytest_eai.report.terminal import terminal_report
@@ -99,16 +108,17 @@ class Finish:
         case = Case(name, "error" if problem else "passed", one_line(words), {"gate": "off"})
         return [case], ExitStatus.UNDECIDED if problem else ExitStatus.PASSED
 
-    def _end_in_store(self, run: Run, summary: Summary, *, passed: bool) -> None:
+    def _end_in_store(self, run: Run, summary: Summary, status: ExitStatus) -> None:
         """A run whose files could not be written stays open too: resuming writes them for free.
-        One that passed is closed, or a dead ungated endpoint would let it pass every later deploy.
+        A dead ungated endpoint holds none open, or its verdict would stand for every later deploy.
         """
         if self._measuring.log is None:
             return
         if problem := self._measuring.store_problem:
             self._outputs.problems.append(problem)
         is_whole = self._is_whole(run, summary)
-        is_finished = self._ran_to_the_end and not self._outputs.problems and (is_whole or passed)
+        is_settled = is_whole or (status != ExitStatus.UNDECIDED and _gated_are_whole(summary))
+        is_finished = self._ran_to_the_end and not self._outputs.problems and is_settled
         with self._outputs.noting_problems():
             self._measuring.log.end(run, finished=is_finished)
         if run.method == "drift":
@@ -121,7 +131,7 @@ class Finish:
             )
         elif not is_whole:
             self._closing_words.append(
-                f"{name} passed, so it is closed, though an ungated endpoint is incomplete. "
+                f"{name} is decided, so it is closed, though an ungated endpoint is incomplete. "
                 "--eai-resume will start a new run."
             )
 
@@ -129,3 +139,7 @@ class Finish:
         if run.narrowed:
             return all(r.outcome in ("correct", "wrong") for r in self._reporter.results.values())
         return not any(part and part.unfinished for part in (summary.reference, *summary.endpoints))
+
+
+def _gated_are_whole(summary: Summary) -> bool:
+    return not any(each.unfinished for each in summary.endpoints if each.gate != "off")

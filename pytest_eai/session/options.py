@@ -1,5 +1,6 @@
 """Reads our options from pytest's, and refuses those of its own that would skip the measuring."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -76,6 +77,7 @@ def read_options(config: pytest.Config) -> "Options":
     from pytest_eai.planning.options import Options
 
     option = config.option
+    junit = getattr(option, "xmlpath", None) or None
     here = config.invocation_params.dir
 
     def path(value: str | None) -> Path | None:
@@ -104,6 +106,7 @@ def read_options(config: pytest.Config) -> "Options":
         json=path(option.eai_json),
         html=path(option.eai_html),
         markdown=path(option.eai_markdown),
+        junit=path(junit and os.path.expandvars(junit)),  # as pytest reads it
         resume=option.eai_resume,
         budget=option.eai_budget,
         plan=option.eai_plan,

@@ -6,23 +6,45 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_eai.planning.options import Options
+from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import EaiError, UsageError
 from pytest_eai.records.run import Run
 from pytest_eai.records.summary import Summary
 from pytest_eai.report.files import write_report
-from pytest_eai.store.references import write_reference
+from pytest_eai.store.references import holds_outcomes, write_reference
 
 
-def check_writable(options: Options) -> None:
+def check_outputs(options: Options, reference: Endpoint | Path | None) -> None:
     """Better to say so now than after ten hours."""
-    for path in filter(
-        None, (options.save_reference, options.json, options.html, options.markdown)
-    ):
-        if os.path.isdir(path):
-            raise UsageError(f"{path} is a folder. Name a file to write.")
-        existing = next(place for place in (path, *path.parents) if os.path.exists(place))
-        if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
-            raise UsageError(f"Cannot write {path}, because of {existing}. Name another place.")
+    outputs = {
+        "--eai-save-reference": options.save_reference,
+        "--eai-json": options.json,
+        "--eai-html": options.html,
+        "--eai-markdown": options.markdown,
+        "--junitxml": options.junit,
+    }
+    taken = {reference.resolve(): "the saved reference"} if isinstance(reference, Path) else {}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        _check_writable(path)
+        if os.path.isfile(path) or not os.path.exists(path):  # /dev/stdout takes any number
+            if other := taken.get(path.resolve()):
+                raise UsageError(f"{option} would overwrite {path}, {other}. Name another file.")
+            taken[path.resolve()] = f"the file of {option}"
+    if options.drift and options.save_reference and holds_outcomes(options.save_reference):
+        raise UsageError(
+            f"{options.save_reference} holds a whole reference, and with --eai-drift only the "
+            "probe would be saved in its place. Name another file."
+        )
+
+
+def _check_writable(path: Path) -> None:
+    if os.path.isdir(path):
+        raise UsageError(f"{path} is a folder. Name a file to write.")
+    existing = next(place for place in (path, *path.parents) if os.path.exists(place))
+    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
+        raise UsageError(f"Cannot write {path}, because of {existing}. Name another place.")
 
 
 class Outputs:

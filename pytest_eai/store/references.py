@@ -64,6 +64,13 @@ def read_reference(path: Path, model: str, suite: SuiteInfo | None) -> Measureme
     return measurement
 
 
+def holds_outcomes(path: Path) -> bool:
+    try:
+        return bool(_parse(path).evals)
+    except (OSError, Malformed):
+        return False
+
+
 def _parse(path: Path) -> SavedReference:
     document = loads(JsonObject, path.read_bytes())  # json takes a BOM in bytes
     found = document.get("format")

@@ -126,14 +126,21 @@ def test_a_finished_run_is_not_resumed(project):
     assert project.run("--eai-resume").ret == 1
 
 
-def test_a_dead_ungated_endpoint_does_not_carry_a_pass_over_to_the_next_deploy(project):
+def test_a_dead_ungated_endpoint_does_not_carry_a_verdict_over_to_the_next_deploy(project):
     simulator = project.serve(tried=PERFECT, locked=replace(PERFECT, api_key="other"))
     project.configure(locked={"gate": False})
-    result = project.run("--eai-resume")
-    assert result.ret == 0
-    assert "so it is closed" in text_of(result)
-    simulator.redeploy("tried", LOSSY)
-    assert project.run("--eai-resume").ret == 1
+    for deployment, status in ((PERFECT, 0), (LOSSY, 1), (PERFECT, 0)):
+        simulator.redeploy("tried", deployment)
+        result = project.run("--eai-resume")
+        assert result.ret == status
+        assert "so it is closed" in text_of(result)
+
+
+def test_a_dead_gated_endpoint_keeps_a_failed_run_open(project):
+    project.serve(tried=LOSSY, locked=replace(PERFECT, api_key="other"))
+    result = project.run()
+    assert result.ret == 1
+    assert "is unfinished" in text_of(result)
 
 
 def test_a_probe_whose_requests_failed_is_sent_again(project):
