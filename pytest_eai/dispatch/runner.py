@@ -72,8 +72,11 @@ class Runner:
         self._adopted: set[str] = set()
         self._states: defaultdict[str, _EndpointState] = defaultdict(_EndpointState)
         self._attempts = TaskSet()
+        self._closing = False
 
     def receive(self, message: ToWorker) -> None:
+        if self._closing:
+            return
         match message:
             case Setup():
                 self._setup = message
@@ -92,6 +95,9 @@ class Runner:
                 self._halt(self._states[endpoint], await_replies)
 
     async def close(self) -> None:
+        """Its attempts keep their slots. Ctrl-C may reach a worker first, and the controller
+        would fill a freed slot with a request that nobody hears out."""
+        self._closing = True
         await self._attempts.cancel()
         for state in self._states.values():
             while state.idle:
@@ -130,7 +136,7 @@ class Runner:
         return Client(self._setup.endpoints[start.key.endpoint], start.settings, pacer), pacer
 
     def _ended(self, key: AttemptKey) -> None:
-        if self._states[key.endpoint].running.pop(key).cancelled():
+        if self._states[key.endpoint].running.pop(key).cancelled() and not self._closing:
             self._send(Finished(AttemptResult(key, "skipped")))
 
     def _halt(self, state: _EndpointState, await_replies: bool) -> None:
