@@ -1,10 +1,16 @@
 import sys
 
 import pytest
-from hypothesis import settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.load_profile("seeded")
+
+def pytest_configure(config):
+    # `make demo` loads this file too, with no development tools installed.
+    if config.getoption("eai_model") is None:
+        from hypothesis import settings
+
+        seeded = {"derandomize": True, "deadline": None, "database": None, "max_examples": 60}
+        settings.register_profile("seeded", **seeded)
+        settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True, scope="session")
