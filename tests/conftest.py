@@ -11,6 +11,7 @@ def pytest_configure(config):
         seeded = {"derandomize": True, "deadline": None, "database": None, "max_examples": 60}
         settings.register_profile("seeded", **seeded)
         settings.load_profile("seeded")
+        config.addinivalue_line("filterwarnings", "error")
 
 
 @pytest.fixture(autouse=True, scope="session")
