@@ -8,5 +8,5 @@ ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
 
 needs_shared_data = pytest.mark.skipif(
-    not SHARED_DATA.is_dir(), reason="the sample data in ../shared/data is not here"
+    not SHARED_DATA.is_dir(), reason="the sample data is not beside the checkout"
 )
