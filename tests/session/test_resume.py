@@ -1,11 +1,14 @@
 import os
 import random
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import pytest
 
+from pytest_eai.records.endpoint import Price
+from pytest_eai.scoring.spend import spend_of
+from pytest_eai.store.store import Store
 from tests.session.harness import (
     ATTEMPTS,
     LOSSY,
@@ -179,11 +182,15 @@ def test_a_budget_stops_the_run_ready_to_resume(project):
     project.serve(tried=PERFECT)
     project.configure(tried=PRICE)
     project.run()
-    whole_cost = project.endpoint("tried")["spend"]["dollars"]
+    # Not the report's cost, which has the drift probe in it: the budget is for the attempts.
+    with closing(Store(project.path / ".eai", create=False)) as store:
+        [tried] = store.load(1).endpoints
+    whole_cost = spend_of(tried.results, Price(**PRICE["price"])).dollars
 
-    result = project.run(f"--eai-budget={whole_cost / 3}")
+    # There is room for every attempt at once, so only the budget holds any back.
+    result = project.run(f"--eai-budget={whole_cost / 3}", f"--eai-concurrency={ATTEMPTS}")
     assert result.ret == 10
     assert "budget" in project.endpoint("tried")["reason"]
-    assert 1 / 3 <= project.endpoint("tried")["spend"]["dollars"] / whole_cost < 0.45
+    assert 1 / 3 <= project.endpoint("tried")["spend"]["dollars"] / whole_cost < 2 / 3
     assert project.run("--eai-resume").ret == 0
     assert project.attempts_sent("tried") == 2 * ATTEMPTS
