@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -17,9 +17,11 @@ from pytest_eai.kinds.builtin import pytest_eai_kinds
 from pytest_eai.kinds.loading import load_evals
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.server import serve
+from pytest_eai.store.store import Store
 
 # Log-probabilities would be most of a small run's work.
 PERFECT = Deployment(skill=1, reasoning_tokens=20, bad_logprobs="null")
+WITH_LOGPROBS = replace(PERFECT, bad_logprobs=None)
 LOSSY = replace(PERFECT, loss=0.7)
 TASKS, REPEATS = 6, 3
 ATTEMPTS = 2 * TASKS * REPEATS  # at one endpoint
@@ -109,6 +111,10 @@ class Project:
 
     def report(self):
         return json.loads((self.path / "report.json").read_text())
+
+    def first_stored_run(self):
+        with closing(Store(self.path / ".eai", create=False)) as store:
+            return store.load(1)
 
     def endpoint(self, name):
         return next(each for each in self.report()["endpoints"] if each["name"] == name)

@@ -3,12 +3,10 @@
 import os
 import signal
 from collections import Counter
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from pytest_eai.store.store import Store
 from tests.datasets.synthetic_hle import MARK, synthetic_rows, write_hle
 from tests.session.harness import LOSSY, PERFECT, text_of, wait_until, with_and_without_workers
 
@@ -28,8 +26,8 @@ def serve_judged(project, judge=PERFECT, tried=PERFECT, **judge_keys):
 
 
 def stored_outcomes(project):
-    with closing(Store(project.path / ".eai", create=False)) as store:
-        return Counter(result.outcome for each in store.load(1).live for result in each.results)
+    live = project.first_stored_run().live
+    return Counter(result.outcome for each in live for result in each.results)
 
 
 def assert_resuming_only_judges(project, ungraded):

@@ -6,7 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.session.harness import ATTEMPTS, LOSSY, PERFECT, text_of, with_and_without_workers
+from tests.session.harness import (
+    ATTEMPTS,
+    LOSSY,
+    PERFECT,
+    WITH_LOGPROBS,
+    text_of,
+    with_and_without_workers,
+)
 
 
 def save_reference(project, *options):
@@ -61,8 +68,7 @@ def test_the_quick_gate_passes_the_sound_and_stops_early_on_the_broken(project, 
     ("fault", "status"), [({}, 0), ({"drift": 0.2}, 1), ({"bad_logprobs": "null"}, 10)]
 )
 def test_drift_alone_sends_no_task(project, fault, status):
-    sound = replace(PERFECT, bad_logprobs=None)
-    project.serve(reference=sound, tried=replace(sound, **fault))
+    project.serve(reference=WITH_LOGPROBS, tried=replace(WITH_LOGPROBS, **fault))
     assert project.run("--eai-drift", "-n", "2").ret == status
     assert project.report()["method"] == "drift"
     assert list(project.cases()) == ["verdict[tried]"]

@@ -1,13 +1,10 @@
 """The files that a run writes: none is lost to another, and none fails after the spending."""
 
 import os
-from dataclasses import replace
 
 import pytest
 
-from tests.session.harness import PERFECT, text_of
-
-WITH_LOGPROBS = replace(PERFECT, bad_logprobs=None)
+from tests.session.harness import PERFECT, WITH_LOGPROBS, text_of
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,18 @@
 import os
 import random
 import signal
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
 from pytest_eai.records.endpoint import Price
 from pytest_eai.scoring.spend import spend_of
-from pytest_eai.store.store import Store
 from tests.session.harness import (
     ATTEMPTS,
     LOSSY,
     PERFECT,
+    WITH_LOGPROBS,
     text_of,
     wait_until,
     with_and_without_workers,
@@ -147,7 +147,7 @@ def test_a_dead_gated_endpoint_keeps_a_failed_run_open(project):
 
 
 def test_a_probe_whose_requests_failed_is_sent_again(project):
-    sound = replace(PERFECT, bad_logprobs=None)
+    sound = WITH_LOGPROBS
     simulator = project.serve(
         reference=sound, tried=replace(sound, credit_for=10), late=replace(sound, credit_for=0)
     )
@@ -183,8 +183,7 @@ def test_a_budget_stops_the_run_ready_to_resume(project):
     project.configure(tried=PRICE)
     project.run()
     # Not the report's cost, which has the drift probe in it: the budget is for the attempts.
-    with closing(Store(project.path / ".eai", create=False)) as store:
-        [tried] = store.load(1).endpoints
+    [tried] = project.first_stored_run().endpoints
     whole_cost = spend_of(tried.results, Price(**PRICE["price"])).dollars
 
     # There is room for every attempt at once, so only the budget holds any back.
