@@ -12,6 +12,12 @@ from pytest_eai.records.values import digest
 
 TaskKey = tuple[str, str]  # an eval's name and a task's id
 
+_ALWAYS_IN_THE_KEY = {
+    *("name", "temperature", "top_p", "reasoning_effort", "reasoning_switches"),
+    *("expects_reasoning", "reasoning_replay", "max_output_tokens", "context_window"),
+    "reference_setup",
+}
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -69,7 +75,7 @@ class Plan:
         return digest(
             {
                 "run": [run.model, run.suite.fingerprint, run.method, run.build],
-                "profile": asdict(replace(self.profile, reference_setup=None)),
+                "profile": _profile_key(self.profile),
                 "saved": reference.date.isoformat() if reference and reference.saved_in else None,
                 "targets": {
                     target.endpoint.name: [target.identity, sorted(target.attempts)]
@@ -77,3 +83,11 @@ class Plan:
                 },
             }
         )
+
+
+def _profile_key(profile: Profile) -> dict[str, object]:
+    """Any other field enters only where it is set, or adding one would leave every unfinished run
+    beyond the reach of --eai-resume."""
+    defaults = asdict(Profile())
+    values = asdict(replace(profile, reference_setup=None))
+    return {k: v for k, v in values.items() if k in _ALWAYS_IN_THE_KEY or v != defaults[k]}

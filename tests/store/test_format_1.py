@@ -7,13 +7,24 @@ and wrote report.json, which says what both should hold.
 
 import json
 import shutil
+import sqlite3
+import zlib
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from pytest_eai.records.attempt import AttemptResult
+from pytest_eai.records.drift import DriftSample
+from pytest_eai.records.reply import Exchange
+from pytest_eai.records.run import EvalInfo, Measurement, Run
+from pytest_eai.records.settings import Settings
+from pytest_eai.records.task import Grade, Judgement, JudgeQuestion, Task
+from pytest_eai.report.json_report import json_report
 from pytest_eai.scoring.summarize import summarize
+from pytest_eai.store import codec
+from pytest_eai.store.reference_format import SavedReference
 from pytest_eai.store.references import read_reference
 from pytest_eai.store.store import Store
 
@@ -75,3 +86,58 @@ def test_the_saved_reference_holds_what_was_measured(store):
     assert (saved.settings, saved.drift) == (live.settings, live.drift)
     assert saved.drift.replies[0].steps[0] == "+dot +dot:0.9999"
     assert_as_reported(summarize(replace(run, reference=saved)))
+
+
+def paths_in(value, path=()):
+    """Every leaf of a JSON value, by its path."""
+    if isinstance(value, dict | list) and value:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from paths_in(item, (*path, key))
+    elif value not in ({}, []):
+        yield path, value
+
+
+def assert_survives(kind, text):
+    """The codec drops the keys that it does not know, so a renamed field would go unnoticed."""
+    stored = dict(paths_in(json.loads(text)))
+    again = dict(paths_in(json.loads(codec.dumps(codec.loads(kind, text)))))
+    assert stored
+    assert {path: again.get(path, "lost") for path in stored} == stored
+
+
+@pytest.mark.parametrize("name", ["reference.json", "project/reference.json", "project/probe.json"])
+def test_every_field_of_a_saved_reference_is_still_read(name):
+    assert_survives(SavedReference, (FILES / name).read_text())
+
+
+@pytest.mark.parametrize(
+    ("kind", "query"),
+    [
+        (Run, "SELECT header FROM runs"),
+        (tuple[EvalInfo, ...], "SELECT body FROM shared WHERE id IN (SELECT evals FROM runs)"),
+        (Measurement, "SELECT body FROM shared WHERE id IN (SELECT saved_reference FROM runs)"),
+        (Task, "SELECT body FROM shared WHERE id IN (SELECT task FROM transcripts)"),
+        (Settings, "SELECT settings FROM measurements"),
+        (DriftSample, "SELECT drift FROM measurements"),
+        (AttemptResult, "SELECT result FROM attempts"),
+        (Judgement, "SELECT judgement FROM attempts"),
+        (Grade, "SELECT grade FROM transcripts"),
+        (JudgeQuestion, "SELECT question FROM transcripts"),
+        (list[Exchange], "SELECT exchanges FROM transcripts"),
+    ],
+)
+def test_every_field_of_the_store_is_still_read(kind, query):
+    with closing(sqlite3.connect(f"file:{FILES / 'store.sqlite'}?immutable=1", uri=True)) as file:
+        values = [value for [value] in file.execute(query) if value is not None]
+    assert values
+    for value in values:
+        assert_survives(kind, zlib.decompress(value) if isinstance(value, bytes) else value)
+
+
+def test_the_json_report_still_has_every_key(store):
+    written = json.loads(json_report(summarize(store.load(2))))
+
+    def keys_of(report):
+        return {tuple(k for k in path if isinstance(k, str)) for path, _ in paths_in(report)}
+
+    assert keys_of(REPORT) <= keys_of(written)
