@@ -23,14 +23,14 @@ from pytest_eai.records.run import Measurement, Run, SuiteInfo
 from pytest_eai.records.summary import EndpointSummary
 from pytest_eai.records.task import Grade, Task
 from pytest_eai.records.values import JsonObject
-from pytest_eai.scoring.summarize import summarize
 from pytest_eai.simulator.completion import Completion, Refusal
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.framing import whole_body
 from pytest_eai.simulator.model import SimulatedModel
 from pytest_eai.simulator.request import read_request
-from pytest_eai.simulator.syllabus import Syllabus
-from pytest_eai.wire.reader import ReplyReader
+from pytest_eai.simulator.task_lookup import TaskLookup
+from pytest_eai.summary.summarize import summarize
+from pytest_eai.wire.reply.reader import ReplyReader
 
 
 class Measured(NamedTuple):
@@ -89,11 +89,11 @@ class Lite:
         ]
         kinds = {kind.name: kind for kind in pytest_eai_kinds()}
         self._evals = load_evals(replace(spec, evals=tuple(specs)), kinds)
-        self._syllabus = Syllabus(self._evals)
+        self._lookup = TaskLookup(self._evals)
         self.suite = SuiteInfo(spec.name, spec.version, tuple(e.info for e in self._evals))
 
     def measure(self, name: str, deployment: Deployment) -> Measured:
-        return asyncio.run(self._measure(name, SimulatedModel(self._syllabus, deployment, name)))
+        return asyncio.run(self._measure(name, SimulatedModel(self._lookup, deployment, name)))
 
     async def _measure(self, name: str, model: SimulatedModel) -> Measured:
         results, culprits = [], Counter[tuple[str, str]]()

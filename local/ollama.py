@@ -88,11 +88,11 @@ class Ollama:
             snapshot_download(REPOSITORY, allow_patterns=files, local_dir=folder)
             self._create(imported, f"FROM {folder}")
             # It also picks the wrong pre-tokenizer, which doubles the spaces in tool calls.
-            mended = Path(folder, "f16.gguf")
+            fixed = Path(folder, "f16.gguf")
             editor = [sys.executable, "-m", "gguf.scripts.gguf_new_metadata", "--force"]
             source = self._blob(imported)
-            run_program([*editor, "--pre-tokenizer", "smollm", str(source), str(mended)])
-            self._create(name, f"FROM {mended}")
+            run_program([*editor, "--pre-tokenizer", "smollm", str(source), str(fixed)])
+            self._create(name, f"FROM {fixed}")
         self._run("rm", imported)
 
     def _blob(self, name: str) -> Path:

@@ -1,4 +1,5 @@
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -28,3 +29,33 @@ def keep_libraries_imported(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("_pytest.pytester.SysModulesSnapshot.restore", forget_written_modules)
         yield
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / ".eai"
+
+
+@pytest.fixture
+def store(folder):
+    from pytest_eai.store.store import Store
+
+    with closing(Store(folder)) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def hle_file(tmp_path_factory):
+    from tests.kinds.datasets.synthetic_hle import write_hle
+
+    return write_hle(tmp_path_factory.mktemp("hle") / "hle.parquet")
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    from tests.session.harness import Project, isolate
+
+    isolate(monkeypatch)
+    project = Project(pytester)
+    with project.cleanup:
+        yield project

@@ -51,7 +51,7 @@ accuracy-index:
     - key: eai-store
       paths: [.eai]
       when: always
-  # Only a sitting that ran out of time is retried. Retrying a verdict would void the gate.
+  # Only a job that ran out of time is retried. Retrying a verdict would void the gate.
   retry:
     max: 2
     exit_codes: 124

@@ -19,8 +19,8 @@ from pytest_eai.report.json_report import json_report, json_reports
 from pytest_eai.report.markdown_report import markdown_report
 from pytest_eai.report.terminal import terminal_report
 from pytest_eai.report.text import one_line
-from pytest_eai.scoring.leaderboard import leaderboard, may_enter
 from pytest_eai.store.store import RunRow
+from pytest_eai.summary.leaderboard import leaderboard, may_enter
 
 DEFAULT_MAX_AGE_DAYS = 30
 
@@ -81,7 +81,7 @@ def _runs_by_model(rows: Sequence[RunRow], arguments: argparse.Namespace) -> dic
             by_model[row.header.model].append(row.id)
     if not by_model:
         raise UsageError(
-            "There is no whole run to report. Unfinished, narrowed, quick and drift runs never "
+            "There is no whole run to report. Unfinished, partial, quick and drift runs never "
             "enter a leaderboard: `eai show` lists what each run is."
         )
     return by_model

@@ -13,7 +13,7 @@ from pytest_eai.records.run import Measurement, Run
 from pytest_eai.report import numbers
 from pytest_eai.report.screen import Column, Screen
 from pytest_eai.report.text import one_line
-from pytest_eai.scoring.trailing import trailing_tasks
+from pytest_eai.scoring.worst_tasks import trailing_tasks
 from pytest_eai.store.store import RunRow, Store
 
 LISTED_TASKS = 20
@@ -67,7 +67,7 @@ def _run_cells(row: RunRow) -> tuple[str, ...]:
         "finished" if row.finished else "unfinished": True,
         "resumed": len(run.sittings) > 1,
         run.method: run.method != "index",
-        "narrowed": run.narrowed,
+        "partial": run.narrowed,
         "simulated": row.simulated,
         f"build {run.build}": run.build,
     }
@@ -85,7 +85,7 @@ def _run_cells(row: RunRow) -> tuple[str, ...]:
 def _show_run(run: Run) -> None:
     # Only this view needs the statistics, which take most of a second to import.
     from pytest_eai.report.terminal import terminal_report
-    from pytest_eai.scoring.summarize import summarize
+    from pytest_eai.summary.summarize import summarize
 
     color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     print(terminal_report(summarize(run), color=color), end="")

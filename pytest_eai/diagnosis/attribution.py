@@ -9,15 +9,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from pytest_eai.diagnosis.findings import Finding
-from pytest_eai.diagnosis.pairing import Pairing
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
 from pytest_eai.records.summary import GapPart, NoteCode
+from pytest_eai.scoring.pairing import Pairing
 
 
 def split_gap(
     findings: Sequence[Finding], pairings: Sequence[Pairing], ratio: float
 ) -> tuple[GapPart, ...]:
-    ours, theirs = _Ledger(pairings, at_reference=False), _Ledger(pairings, at_reference=True)
+    ours, theirs = (
+        _LossByCause(pairings, at_reference=False),
+        _LossByCause(pairings, at_reference=True),
+    )
     losses: dict[NoteCode, float] = defaultdict(float)
     spoiled: dict[AttemptKey, NoteCode] = {}
     for finding in findings:
@@ -46,7 +49,7 @@ def split_gap(
     return (*parts, GapPart("unexplained", 1 - ratio - math.fsum(part.loss for part in parts)))
 
 
-class _Ledger:
+class _LossByCause:
     """One side's attempts, valued as shares of the composite ratio."""
 
     def __init__(self, pairings: Sequence[Pairing], *, at_reference: bool) -> None:
@@ -55,14 +58,14 @@ class _Ledger:
         self._credit: dict[tuple[str, str], float] = defaultdict(float)
         self._counted: Counter[tuple[str, str]] = Counter()
         self._claims: Counter[tuple[str, str]] = Counter()
-        total_weight = sum(pairing.sheet.info.weight for pairing in pairings)
+        total_weight = sum(pairing.own.info.weight for pairing in pairings)
         for pairing in pairings:
-            info = pairing.sheet.info
-            sheet = pairing.reference if at_reference and pairing.reference else pairing.sheet
+            info = pairing.own.info
+            scored = pairing.reference if at_reference and pairing.reference else pairing.own
             whole = math.fsum(baseline.expected for baseline in pairing.baselines.values())
             for task, baseline in pairing.baselines.items():
-                worth = info.weight / total_weight / whole / sheet.tallies[task].of
-                self._counted[info.name, task] = sheet.tallies[task].of
+                worth = info.weight / total_weight / whole / scored.tallies[task].of
+                self._counted[info.name, task] = scored.tallies[task].of
                 self._expected[info.name, task] = worth * baseline.expected
                 self._credit[info.name, task] = worth * baseline.credit
 

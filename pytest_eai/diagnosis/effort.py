@@ -7,10 +7,10 @@ from statistics import median
 from scipy.special import stdtr
 
 from pytest_eai.diagnosis.findings import Finding
-from pytest_eai.diagnosis.pairing import Pairing
-from pytest_eai.diagnosis.words import listed
 from pytest_eai.records.attempt import AttemptKey, AttemptResult, Evidence
 from pytest_eai.records.values import CHARS_PER_TOKEN
+from pytest_eai.records.words import listed
+from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.stats.intervals import mean, variance
 
 _FAR_FEWER = 0.7
@@ -27,16 +27,16 @@ LogLengths = list[tuple[float, float]]  # for each task: at the endpoint, at the
 
 def effort_finding(pairings: Sequence[Pairing], explained: Set[AttemptKey]) -> Finding | None:
     """`explained` attempts are left out, since their own fault changes their length."""
-    lengths = {p.sheet.info.name: _lengths(p, explained) for p in pairings}
+    lengths = {p.own.info.name: _lengths(p, explained) for p in pairings}
     evident = {name for name, pairs in lengths.items() if _is_short(pairs, _ALPHA)}
     everything = [pair for pairs in lengths.values() for pair in pairs]
     if not evident and not _is_short(everything, _ALPHA):
         return None
     # One setting serves all evals, so once the fault is shown a small eval needs less proof.
-    short = [p for p in pairings if _is_short(lengths[p.sheet.info.name], alpha=0.5)]
+    short = [p for p in pairings if _is_short(lengths[p.own.info.name], alpha=0.5)]
     if not short:
         return None
-    phrases = [_phrase(p.sheet.info.name, lengths[p.sheet.info.name]) for p in short]
+    phrases = [_phrase(p.own.info.name, lengths[p.own.info.name]) for p in short]
     graded = (attempt for p in short for task in p.baselines for attempt in p.graded(task))
     # A refused prompt never reached the model.
     attempts = [attempt for attempt in graded if attempt.evidence.output_chars or not attempt.cause]
@@ -47,7 +47,7 @@ def effort_finding(pairings: Sequence[Pairing], explained: Set[AttemptKey]) -> F
 def _lengths(pairing: Pairing, explained: Set[AttemptKey]) -> LogLengths:
     """By usage, unless that is missing or leaves reasoning out. Then by the text, unless that
     leaves reasoning out too: hidden reasoning proves nothing."""
-    evidence = [result.evidence for result in pairing.sheet.results]
+    evidence = [result.evidence for result in pairing.own.results]
     reported = sum(_reported_tokens(e) or 0 for e in evidence)
     if 2 * reported >= sum(map(_text_tokens, evidence)) and (
         by_usage := list(_log_lengths(pairing, explained, _reported_tokens))
@@ -62,7 +62,7 @@ def _log_lengths(
     pairing: Pairing, explained: Set[AttemptKey], length: Length
 ) -> Iterator[tuple[float, float]]:
     # Where a cap cuts replies, both sides are measured up to it.
-    cut = [result.evidence for result in pairing.sheet.results if "cut" in result.evidence.signs]
+    cut = [result.evidence for result in pairing.own.results if "cut" in result.evidence.signs]
     cuts = [e.cut_at or (length(e) or 0) / max(1, e.requests) for e in cut]
     cap = min(filter(None, cuts), default=math.inf)
 

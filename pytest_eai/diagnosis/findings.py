@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_eai.diagnosis.pairing import Pairing
-from pytest_eai.diagnosis.words import listed, share
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.summary import NoteCode
+from pytest_eai.records.words import listed, share
+from pytest_eai.scoring.pairing import Pairing
 
 # On an attempt: it spoils the answer, only makes a miss likelier, or is never why one went wrong.
 Effect = Literal["spoils", "weakens", "none"]
@@ -33,11 +33,11 @@ def how_often(
     ours = Counter(result.key.eval for result in attempts)
     theirs = Counter(result.key.eval for result in at_reference or ())
     phrases = []
-    for pairing in sorted(pairings, key=lambda pairing: -ours[pairing.sheet.info.name]):
-        sheet, name = pairing.sheet, pairing.sheet.info.name
+    for pairing in sorted(pairings, key=lambda pairing: -ours[pairing.own.info.name]):
+        scored, name = pairing.own, pairing.own.info.name
         if not ours[name]:
             continue
-        sent = len(sheet.results) - sheet.counts["skipped"]
+        sent = len(scored.results) - scored.counts["skipped"]
         phrase = f"{share(ours[name], sent)} of {name} attempts"
         compared = sum(len(pairing.graded_at_reference(task)) for task in pairing.baselines)
         if compared and at_reference is not None:

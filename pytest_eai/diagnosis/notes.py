@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pytest_eai.diagnosis.attribution import split_gap
+from pytest_eai.diagnosis.direct_findings import copy_findings, error_findings, setting_findings
 from pytest_eai.diagnosis.effort import effort_finding
-from pytest_eai.diagnosis.excess import excess_findings
-from pytest_eai.diagnosis.facts import copy_findings, error_findings, setting_findings
+from pytest_eai.diagnosis.excess_symptoms import excess_findings
 from pytest_eai.diagnosis.findings import Finding
-from pytest_eai.diagnosis.pairing import Pairing
 from pytest_eai.diagnosis.truncation import truncation_finding
-from pytest_eai.diagnosis.words import counted
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.run import Measurement
 from pytest_eai.records.summary import DriftSummary, Figure, GapPart, Note, NoteCode
+from pytest_eai.records.words import counted
+from pytest_eai.scoring.pairing import Pairing
 
 _EXAMPLES = 3
 
@@ -73,7 +73,7 @@ def _text(findings: Sequence[Finding], cost: float | None) -> str:
 
 def _examples(findings: Sequence[Finding], pairings: Sequence[Pairing]) -> tuple[str, ...]:
     """The most telling attempts, each of another task: lost here, and solved at the reference."""
-    baselines = {pairing.sheet.info.name: pairing.baselines for pairing in pairings}
+    baselines = {pairing.own.info.name: pairing.baselines for pairing in pairings}
 
     def how_telling(attempt: AttemptResult) -> tuple[bool, float]:
         baseline = baselines[attempt.key.eval].get(attempt.key.task)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pytest_eai.diagnosis.findings import Effect
-from pytest_eai.diagnosis.words import commonest
 from pytest_eai.records.attempt import AttemptResult, Sign
 from pytest_eai.records.reply import Cause
 from pytest_eai.records.summary import NoteCode
+from pytest_eai.records.words import commonest
 
 Attempts = Sequence[AttemptResult]
 

@@ -5,9 +5,9 @@ from statistics import median_low
 from typing import NamedTuple
 
 from pytest_eai.diagnosis.findings import Finding, how_often
-from pytest_eai.diagnosis.pairing import Pairing
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.values import CHARS_PER_TOKEN
+from pytest_eai.scoring.pairing import Pairing
 
 _REMEDY = (
     "Raise the context window (num_ctx, --max-model-len or --context-length), and turn off "
@@ -46,8 +46,8 @@ def truncation_finding(pairings: Sequence[Pairing]) -> Finding | None:
 
 def _counts(pairing: Pairing) -> list[_Count]:
     counts = []
-    chars = {task.id: task.prompt_chars for task in pairing.sheet.info.tasks}
-    for task in pairing.sheet.rows:
+    chars = {task.id: task.prompt_chars for task in pairing.own.info.tasks}
+    for task in pairing.own.rows:
         theirs = [r.evidence.prompt_tokens or 0 for r in pairing.graded_at_reference(task)]
         known = max(theirs, default=0)
         expected = known or chars[task] // CHARS_PER_TOKEN

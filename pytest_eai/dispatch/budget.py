@@ -1,4 +1,4 @@
-"""--eai-budget: what this sitting has spent, against what it may."""
+"""--eai-budget: what this invocation has spent, against what it may."""
 
 import asyncio
 import math

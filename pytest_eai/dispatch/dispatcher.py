@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 
 from pytest_eai.dispatch.background import BackgroundLoop, TaskSet
 from pytest_eai.dispatch.budget import Budget
-from pytest_eai.dispatch.lane import Lane
-from pytest_eai.dispatch.ledger import Ledger
+from pytest_eai.dispatch.endpoint_run import EndpointRun
 from pytest_eai.dispatch.messages import Setup
 from pytest_eai.dispatch.progress import Progress
+from pytest_eai.dispatch.result_recorder import ResultRecorder
 from pytest_eai.dispatch.runner import Runner
 from pytest_eai.dispatch.workers import Workers
 from pytest_eai.kinds.base import Kind
@@ -59,9 +59,11 @@ class Dispatcher:
             )
         )
         self._budget = Budget(plan, budget)
-        self._ledger = Ledger(log, judge, self._budget, self._announce)
-        self._lanes = {
-            target.endpoint.name: Lane(plan, target, self._workers, self._ledger, self._budget)
+        self._recorder = ResultRecorder(log, judge, self._budget, self._announce)
+        self._endpoints = {
+            target.endpoint.name: EndpointRun(
+                plan, target, self._workers, self._recorder, self._budget
+            )
             for target in plan.targets
         }
         self._tasks = TaskSet()
@@ -115,15 +117,15 @@ class Dispatcher:
     @property
     def results(self) -> Iterable[AttemptResult]:
         """All of them, once stopped."""
-        return self._ledger.concluded.values()
+        return self._recorder.concluded.values()
 
     @property
     def store_problem(self) -> str | None:
-        return self._ledger.store_problem
+        return self._recorder.store_problem
 
     def _measurement(self, planned: Measurement) -> Measurement:
-        lane = self._lanes.get(planned.name)
-        return lane.measurement(planned) if lane else planned
+        endpoint = self._endpoints.get(planned.name)
+        return endpoint.measurement(planned) if endpoint else planned
 
     def _call(self, function: Callable[..., None], *arguments: object) -> None:
         with suppress(RuntimeError):  # a channel may close after the loop has
@@ -132,24 +134,24 @@ class Dispatcher:
     async def _run(self) -> None:
         ticker = asyncio.create_task(self._tick())
         try:
-            for lane in self._lanes.values():
-                self._tasks.start(lane.run())
+            for endpoint in self._endpoints.values():
+                self._tasks.start(endpoint.run())
             await self._tasks.join()
-            await self._ledger.judging.join()
-            for lane in self._lanes.values():
-                lane.conclude_the_rest()
+            await self._recorder.judging.join()
+            for endpoint in self._endpoints.values():
+                endpoint.conclude_the_rest()
         finally:
             ticker.cancel()
 
     async def _stop(self, reason: str) -> None:
-        for lane in self._lanes.values():
-            lane.interrupt(reason)
+        for endpoint in self._endpoints.values():
+            endpoint.interrupt(reason)
         await self._tasks.cancel()
-        for lane in self._lanes.values():
-            await lane.cancel()
-        await self._ledger.judging.cancel()
-        for lane in self._lanes.values():
-            lane.conclude_the_rest()
+        for endpoint in self._endpoints.values():
+            await endpoint.cancel()
+        await self._recorder.judging.cancel()
+        for endpoint in self._endpoints.values():
+            endpoint.conclude_the_rest()
         if self._local_runner:
             await self._local_runner.close()
 
@@ -160,7 +162,7 @@ class Dispatcher:
             self._wake()
 
     def _announce(self, result: AttemptResult, worker: str | None) -> None:
-        self._lanes[result.key.endpoint].observe(result)
+        self._endpoints[result.key.endpoint].observe(result)
         self._counts[result.outcome] += 1
         self._results.put((result, worker))
 
@@ -168,11 +170,11 @@ class Dispatcher:
         return Progress(
             self._total,
             self._counts.copy(),
-            len(self._ledger.awaiting_judge),
+            len(self._recorder.awaiting_judge),
             self._budget.spent,
-            tuple(lane.progress() for lane in self._lanes.values()),
-            self._ledger.judge_problem,
-            self._ledger.judge_pace.seconds_left(),
+            tuple(endpoint.progress() for endpoint in self._endpoints.values()),
+            self._recorder.judge_problem,
+            self._recorder.judge_pace.seconds_left(),
         )
 
 

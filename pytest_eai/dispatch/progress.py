@@ -10,7 +10,7 @@ from pytest_eai.records.attempt import AttemptKey, AttemptResult, Outcome
 
 
 @dataclass(frozen=True)
-class LaneProgress:
+class EndpointProgress:
     name: str
     activity: str
     stopped: str | None
@@ -24,7 +24,7 @@ class Progress:
     counts: Counter[Outcome]
     awaiting_judge: int
     dollars: float
-    lanes: tuple[LaneProgress, ...]
+    endpoints: tuple[EndpointProgress, ...]
     judge_problem: str | None = None  # why it was given up
     judge_seconds_left: float | None = None
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from pytest_eai.kinds.base import Chat, Kind, Rehearsal
-from pytest_eai.kinds.task_file import narrowed, task_file, task_of
+from pytest_eai.kinds.task_file import chosen_tasks, task_file, task_of
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Grade, Task
 from pytest_eai.records.values import JsonObject
@@ -32,7 +32,7 @@ class ExactAnswer(Kind):
             if _LABEL.search(line["answer"]):
                 raise (place / "answer").error("give only what should follow 'Answer:'")
             tasks.append(task_of(line, line["answer"]))
-        return narrowed(tasks, spec)
+        return chosen_tasks(tasks, spec)
 
     async def attempt(self, task: Task, chat: Chat) -> Grade:
         reply = await chat.ask(task.messages)

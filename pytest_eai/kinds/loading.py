@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pytest_eai.config.places import is_one_line, suggestion
 from pytest_eai.kinds.base import Kind
-from pytest_eai.kinds.task_file import entry_error, narrowed
+from pytest_eai.kinds.task_file import chosen_tasks, entry_error
 from pytest_eai.records.errors import EaiError
 from pytest_eai.records.run import EvalInfo, TaskInfo
 from pytest_eai.records.suite import EvalSpec, SuiteSpec
@@ -39,7 +39,7 @@ def _load(spec: EvalSpec, kind: Kind) -> LoadedEval:
     try:
         offered = list(kind.load(spec))
         _check(offered, spec)
-        tasks = tuple(narrowed(offered, spec))
+        tasks = tuple(chosen_tasks(offered, spec))
         return LoadedEval(spec, kind, tasks, _describe(spec, kind, tasks))
     except EaiError:
         raise

@@ -36,7 +36,7 @@ def task_of(line: JsonObject, expected: object) -> Task:
     return Task(line["id"], line["messages"], line.get("tools", []), expected, category)
 
 
-def narrowed(tasks: Sequence[Task], spec: EvalSpec) -> list[Task]:
+def chosen_tasks(tasks: Sequence[Task], spec: EvalSpec) -> list[Task]:
     """The tasks that the entry's `ids` name, or all if it has none."""
     if spec.ids is None:
         return list(tasks)

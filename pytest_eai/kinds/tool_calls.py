@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from pytest_eai.kinds.base import Chat, Kind, Rehearsal
-from pytest_eai.kinds.task_file import narrowed, task_file, task_of
+from pytest_eai.kinds.task_file import chosen_tasks, task_file, task_of
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Grade, Task
@@ -23,7 +23,7 @@ class ToolCalls(Kind):
             task_of(line, [{"arguments": {}, **call} for call in line["calls"]])
             for line, _ in read_task_lines(task_file(spec), ToolCallsLine)
         ]
-        return narrowed(tasks, spec)
+        return chosen_tasks(tasks, spec)
 
     async def attempt(self, task: Task, chat: Chat) -> Grade:
         reply = await chat.ask(task.messages, task.tools)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from pytest_eai.checks.index.power import forecast_detectable_loss
 from pytest_eai.planning.plan import Expected, Plan, Target
 from pytest_eai.records.endpoint import Price
 from pytest_eai.records.forecast import Forecast, ForecastRow
 from pytest_eai.records.run import REFERENCE, Measurement
-from pytest_eai.scoring.power import forecast_detectable_loss
 
 PROBE_TOKENS = (1_000, 5_000)  # a guess at one pass of the drift probe, on a model that reasons
 

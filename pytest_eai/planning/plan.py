@@ -54,7 +54,7 @@ class Plan:
         for target in self.targets:
             yield from target.attempts
 
-    def narrowed_to(self, selected: Collection[AttemptKey]) -> "Plan":
+    def limited_to(self, selected: Collection[AttemptKey]) -> "Plan":
         if len(selected) == sum(len(target.attempts) for target in self.targets):
             return self
         targets = (

@@ -5,6 +5,7 @@ from contextlib import closing
 from datetime import datetime, timezone
 from pathlib import Path
 
+from pytest_eai.checks.drift.probe import PROBE_SUITE
 from pytest_eai.config.targets import Targets
 from pytest_eai.judge.prompt import judge_identity
 from pytest_eai.kinds.base import Kind
@@ -13,7 +14,6 @@ from pytest_eai.planning.expectations import expectations
 from pytest_eai.planning.options import Options
 from pytest_eai.planning.plan import Expected, Plan, Target, TaskKey
 from pytest_eai.planning.targets import concurrency_at, identity_of
-from pytest_eai.probes.drift import PROBE_SUITE
 from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import UsageError
@@ -140,7 +140,7 @@ def _longest_first(
 
 
 def _quick_order(suite: SuiteInfo, saved: Measurement | None) -> list[tuple[str, str, int]]:
-    from pytest_eai.scoring.quick import quick_attempts
+    from pytest_eai.checks.quick.plan import quick_attempts
 
     if saved is None:
         raise UsageError(

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from pytest_eai.records.reply import Cause
 
-# "skipped": never measured, because the endpoint was given up, the run stopped or was narrowed.
+# "skipped": never measured, because the endpoint was given up, the run stopped or is partial.
 Outcome = Literal["correct", "wrong", "errored", "ungraded", "skipped"]
 
 Sign = Literal[

@@ -12,7 +12,7 @@ class ExitStatus(IntEnum):
 
 
 class EaiError(Exception):
-    """Shown to the user as one message, with no traceback. It says what to mend."""
+    """Shown to the user as one message, with no traceback. It says what to fix."""
 
 
 class UsageError(EaiError):

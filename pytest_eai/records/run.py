@@ -88,13 +88,13 @@ class GateRules:
 @dataclass(frozen=True)
 class Run:
     model: str
-    suite: SuiteInfo  # always whole, even when the run is narrowed
+    suite: SuiteInfo  # always whole, even when the run is partial
     reference: Measurement | None
     endpoints: tuple[Measurement, ...]
     method: Method = "index"
     rules: GateRules = GateRules()
     build: str | None = None
-    narrowed: bool = False  # by -k, --deselect or --eai-eval
+    narrowed: bool = False  # partial, by -k, --deselect or --eai-eval
     expects_reasoning: bool = False
     judge_price: Price | None = None
     id: int | None = None  # in the store

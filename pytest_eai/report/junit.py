@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_eai.records.preflight import Check, EndpointChecks
+from pytest_eai.records.probes import ProbedEndpoint, ProbeResult
 from pytest_eai.records.run import REFERENCE
 from pytest_eai.records.summary import EndpointSummary, Gate, Summary
 from pytest_eai.report import details, numbers, wording
 from pytest_eai.report.text import one_line, printable
 
-Status = Literal["passed", "failure", "error", "skipped"]
+CaseOutcome = Literal["passed", "failure", "error", "skipped"]
 
-_STATUSES: dict[Gate, Status] = {
+_STATUSES: dict[Gate, CaseOutcome] = {
     "pass": "passed",
     "fail": "failure",
     "undecided": "error",
@@ -29,7 +29,7 @@ _OUTCOMES: dict[Gate, str] = {
 @dataclass(frozen=True)
 class Case:
     name: str
-    status: Status
+    status: CaseOutcome
     message: str  # its first line can stand alone
     properties: dict[str, str]
     seconds: float = 0
@@ -112,7 +112,7 @@ def _as_properties(values: dict[str, object]) -> dict[str, str]:
     }
 
 
-def preflight_gate(checks: EndpointChecks) -> Gate:
+def preflight_gate(checks: ProbedEndpoint) -> Gate:
     statuses = {check.status for check in checks.checks}
     if not checks.gated:
         return "off"
@@ -121,7 +121,7 @@ def preflight_gate(checks: EndpointChecks) -> Gate:
     return "pass" if "passed" in statuses and "unmeasured" not in statuses else "undecided"
 
 
-def preflight_cases(results: Sequence[EndpointChecks]) -> list[Case]:
+def preflight_cases(results: Sequence[ProbedEndpoint]) -> list[Case]:
     cases = []
     for endpoint in results:
         cases += [_check_case(endpoint, check) for check in endpoint.checks]
@@ -130,7 +130,7 @@ def preflight_cases(results: Sequence[EndpointChecks]) -> list[Case]:
     return cases
 
 
-def _check_case(endpoint: EndpointChecks, check: Check) -> Case:
+def _check_case(endpoint: ProbedEndpoint, check: ProbeResult) -> Case:
     # Only a verdict may fail. A failed check is skipped, so that CI never shows it green.
     return Case(
         name=one_line(f"preflight[{endpoint.name}/{check.name}]"),
@@ -149,7 +149,7 @@ def _check_case(endpoint: EndpointChecks, check: Check) -> Case:
     )
 
 
-def _preflight_verdict(endpoint: EndpointChecks) -> Case:
+def _preflight_verdict(endpoint: ProbedEndpoint) -> Case:
     gate = preflight_gate(endpoint)
     outcome = _OUTCOMES[gate].format("preflight")
     lines = [one_line(f"{endpoint.name} {outcome}: {wording.check_tally(endpoint)}.")]

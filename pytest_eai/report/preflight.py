@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from pytest_eai.records.preflight import Check, EndpointChecks
+from pytest_eai.records.probes import ProbedEndpoint, ProbeResult
 from pytest_eai.report import wording
 from pytest_eai.report.junit import preflight_gate
 from pytest_eai.report.screen import GATE_STYLES, Screen
@@ -20,7 +20,7 @@ _STATUS_WIDTH = max(map(len, _STATUS_STYLES))
 
 
 def preflight_report(
-    results: Sequence[EndpointChecks], *, color: bool, encoding: str | None = None
+    results: Sequence[ProbedEndpoint], *, color: bool, encoding: str | None = None
 ) -> str:
     screen = Screen(color=color, encoding=encoding)
     for endpoint in results:
@@ -34,7 +34,7 @@ def preflight_report(
     return str(screen)
 
 
-def _endpoint(screen: Screen, endpoint: EndpointChecks) -> None:
+def _endpoint(screen: Screen, endpoint: ProbedEndpoint) -> None:
     heading = [screen.text(f"Preflight of {endpoint.name}:", "bold")]
     if (gate := preflight_gate(endpoint)) != "off":
         heading.append(screen.text(f"{wording.GATES[gate]},", GATE_STYLES[gate]))
@@ -51,7 +51,7 @@ def _endpoint(screen: Screen, endpoint: EndpointChecks) -> None:
             screen.unwrapped(check.curl)
 
 
-def _row(screen: Screen, check: Check) -> tuple[Text, Text]:
+def _row(screen: Screen, check: ProbeResult) -> tuple[Text, Text]:
     parts = [screen.text(check.name, "bold"), screen.text(check.detail)]
     body = Text(": ").join(part for part in parts if part)
     return screen.text(check.status, _STATUS_STYLES[check.status]), body

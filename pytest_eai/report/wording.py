@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from pytest_eai.records.preflight import EndpointChecks
+from pytest_eai.records.probes import ProbedEndpoint
 from pytest_eai.records.run import EvalInfo
 from pytest_eai.records.summary import (
     DriftSummary,
@@ -185,7 +185,7 @@ def tally(summary: Summary) -> str:
     return f"{numbers.counted(len(summary.endpoints), 'endpoint')}: {parts}."
 
 
-def check_tally(endpoint: EndpointChecks) -> str:
+def check_tally(endpoint: ProbedEndpoint) -> str:
     counts = Counter(check.status for check in endpoint.checks)
     tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no check ran"
     return f"{tally} (simulated)" if endpoint.simulated else tally

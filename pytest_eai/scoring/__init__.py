@@ -1,1 +1,1 @@
-"""A run's results to the summary: scores, ratios, verdicts and gates."""
+"""Results to scores, ratios, verdicts and gates."""

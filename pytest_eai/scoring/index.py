@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from pytest_eai.diagnosis.pairing import Pairing
-from pytest_eai.diagnosis.sheet import Sheet, sheet_of
 from pytest_eai.records.run import EvalInfo, GateRules, Measurement
 from pytest_eai.records.summary import EvalSummary, Figure
 from pytest_eai.scoring.comparison import (
@@ -13,37 +11,39 @@ from pytest_eai.scoring.comparison import (
     obstacles_of,
     why_no_verdict,
 )
+from pytest_eai.scoring.eval_results import EvalResults, results_of
 from pytest_eai.scoring.gate import decide
+from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.stats import power
 from pytest_eai.stats.intervals import mean_figure, ratio_figure, verdict_of
 
 
 def pair(info: EvalInfo, endpoint: Measurement, reference: Measurement | None) -> Pairing:
-    theirs = sheet_of(info, reference, is_reference=True) if reference else None
-    return Pairing(sheet_of(info, endpoint), theirs)
+    theirs = results_of(info, reference, is_reference=True) if reference else None
+    return Pairing(results_of(info, endpoint), theirs)
 
 
-def score_eval(pairing: Pairing, *, narrowed: bool = False) -> EvalSummary:
-    score = _score(pairing.sheet)
+def score_eval(pairing: Pairing, *, partial: bool = False) -> EvalSummary:
+    score = _score(pairing.own)
     reference_score = _score(pairing.reference) if pairing.reference else None
     ratio = ratio_figure(score, reference_score) if score and reference_score else None
-    left_out = narrowed and (not pairing.sheet.results or pairing.sheet.counts["skipped"] > 0)
-    reason = why_no_verdict([pairing], obstacles_of(pairing), narrowed=left_out)
+    left_out = partial and (not pairing.own.results or pairing.own.counts["skipped"] > 0)
+    reason = why_no_verdict([pairing], obstacles_of(pairing), partial=left_out)
     return eval_summary(pairing, score, ratio, verdict_of(ratio), reason)
 
 
-def compare(pairings: Sequence[Pairing], rules: GateRules, *, narrowed: bool = False) -> Comparison:
+def compare(pairings: Sequence[Pairing], rules: GateRules, *, partial: bool = False) -> Comparison:
     """Takes a pairing for every eval of the suite. Each may have its own reference."""
-    evals = {p.sheet.info.name: score_eval(p, narrowed=narrowed) for p in pairings}
+    evals = {p.own.info.name: score_eval(p, partial=partial) for p in pairings}
     index = blend_all(pairings, [summary.score for summary in evals.values()])
     ratio = blend_all(pairings, [summary.ratio for summary in evals.values()])
     obstacles = [obstacle for pairing in pairings for obstacle in obstacles_of(pairing)]
-    reason = why_no_verdict(pairings, obstacles, narrowed=narrowed)
+    reason = why_no_verdict(pairings, obstacles, partial=partial)
     if reason or ratio is None:
         return Comparison(pairings, evals, "none", "undecided", reason, index, ratio)
 
     verdict = verdict_of(ratio)
-    noise = [_eval_noise(p.sheet, p.reference) for p in pairings if p.reference]
+    noise = [_eval_noise(p.own, p.reference) for p in pairings if p.reference]
     gate, reason, distance = decide(verdict, ratio, rules)
     needed = None
     if distance is not None:
@@ -54,13 +54,13 @@ def compare(pairings: Sequence[Pairing], rules: GateRules, *, narrowed: bool = F
     return Comparison(pairings, evals, verdict, gate, reason, index, ratio, detectable, needed)
 
 
-def _score(sheet: Sheet) -> Figure | None:
-    return mean_figure(sheet.repeat_scores) if sheet.complete and sheet.repeat_scores else None
+def _score(scored: EvalResults) -> Figure | None:
+    return mean_figure(scored.repeat_scores) if scored.complete and scored.repeat_scores else None
 
 
-def _eval_noise(sheet: Sheet, reference: Sheet) -> power.EvalNoise:
-    ours, theirs = power.noise_of(sheet.repeat_scores), power.noise_of(reference.repeat_scores)
-    return power.EvalNoise(sheet.info.weight, len(sheet.rows), ours, theirs)
+def _eval_noise(scored: EvalResults, reference: EvalResults) -> power.EvalNoise:
+    ours, theirs = power.noise_of(scored.repeat_scores), power.noise_of(reference.repeat_scores)
+    return power.EvalNoise(scored.info.weight, len(scored.rows), ours, theirs)
 
 
 def _more_repeats(repeats: int | None) -> str:

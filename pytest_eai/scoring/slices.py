@@ -5,9 +5,9 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pytest_eai.diagnosis.pairing import Pairing
 from pytest_eai.records.summary import Slice
 from pytest_eai.records.values import CHARS_PER_TOKEN
+from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.stats.intervals import mean
 
 _LENGTH_STEPS = (1, 2, 4, 8, 16, 32, 64, 96, 128, 256)  # thousands of tokens
@@ -15,7 +15,7 @@ _LENGTH_STEPS = (1, 2, 4, 8, 16, 32, 64, 96, 128, 256)  # thousands of tokens
 
 def by_category(pairing: Pairing) -> tuple[Slice, ...]:
     groups = defaultdict(list)
-    for task in pairing.sheet.info.tasks:
+    for task in pairing.own.info.tasks:
         groups[task.category or "other"].append(task.id)
     return _slices(pairing, sorted(groups.items()))
 
@@ -23,7 +23,7 @@ def by_category(pairing: Pairing) -> tuple[Slice, ...]:
 def by_length(pairing: Pairing) -> tuple[Slice, ...]:
     """Lengths are estimated from characters, so that every endpoint has the same groups."""
     groups = defaultdict(list)
-    for task in pairing.sheet.info.tasks:
+    for task in pairing.own.info.tasks:
         step = bisect_right(_LENGTH_STEPS, task.prompt_chars / CHARS_PER_TOKEN / 1000)
         groups[step].append(task.id)
     return _slices(pairing, [(_length_label(step), groups[step]) for step in sorted(groups)])
@@ -41,13 +41,13 @@ def _slices(pairing: Pairing, groups: Sequence[tuple[str, list[str]]]) -> tuple[
     """Nothing if one group holds every task: that would repeat the eval's own figures."""
     if len(groups) < 2:
         return ()
-    measured = {task for task, tally in pairing.sheet.tallies.items() if tally.of}
+    measured = {task for task, tally in pairing.own.tallies.items() if tally.of}
     kept = [(label, [task for task in tasks if task in measured]) for label, tasks in groups]
     return tuple(_slice(pairing, label, tasks) for label, tasks in kept if tasks)
 
 
 def _slice(pairing: Pairing, label: str, tasks: Sequence[str]) -> Slice:
-    rates = {task: pairing.sheet.tallies[task].rate for task in tasks}
+    rates = {task: pairing.own.tallies[task].rate for task in tasks}
     baselines = {task: pairing.baselines[task] for task in tasks if task in pairing.baselines}
     expected = math.fsum(baseline.expected for baseline in baselines.values())
     got = math.fsum(baseline.credit * rates[task] for task, baseline in baselines.items())

@@ -24,7 +24,7 @@ class Forecasting:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         selected = selected_attempts(self._plan.attempts(), (i.nodeid for i in session.items))
-        self._plan = self._plan.narrowed_to(set(selected.values()))
+        self._plan = self._plan.limited_to(set(selected.values()))
         return True
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -46,7 +46,7 @@ class Finish:
     # JUnit is written in this hook too, and must come after the verdict cases.
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        from pytest_eai.scoring.summarize import summarize
+        from pytest_eai.summary.summarize import summarize
 
         run = self._measuring.stop(self._reason_for_stopping(session))
         if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
@@ -97,7 +97,7 @@ class Finish:
         return "The run was interrupted."
 
     def _save_reference(self, path: Path, run: Run) -> tuple[list[Case], ExitStatus]:
-        from pytest_eai.scoring.fitness import reference_problem
+        from pytest_eai.scoring.obstacles import reference_problem
 
         name = f"verdict[{REFERENCE}]"
         if not (problem := reference_problem(run)):

@@ -56,7 +56,7 @@ class Measuring:
     def begin(self, node_ids: Iterable[str], wake: Callable[[], None]) -> set[str]:
         """Open the run in the store, for the attempts among `node_ids`. Returns their ids."""
         selected = selected_attempts(self._plan.attempts(), node_ids)
-        plan = self._plan = self._plan.narrowed_to(set(selected.values()))
+        plan = self._plan = self._plan.limited_to(set(selected.values()))
         with as_usage_errors():
             log = self.log = self._store.begin(plan.run, plan.key, resume=self._options.resume)
             self._dispatcher = Dispatcher(

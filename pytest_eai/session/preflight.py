@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from pytest_eai.checks.preflight.run import run_preflight
 from pytest_eai.config.targets import Targets
 from pytest_eai.dispatch.background import BackgroundLoop
 from pytest_eai.kinds.base import Kind
@@ -12,9 +13,8 @@ from pytest_eai.kinds.loading import kind_of
 from pytest_eai.planning.options import Options
 from pytest_eai.planning.planner import chosen_evals
 from pytest_eai.planning.targets import concurrency_at
-from pytest_eai.probes.preflight.run import run_preflight
 from pytest_eai.records.endpoint import Endpoint
-from pytest_eai.records.preflight import EndpointChecks
+from pytest_eai.records.probes import ProbedEndpoint
 from pytest_eai.report.junit import preflight_cases, preflight_gate
 from pytest_eai.report.preflight import preflight_report
 from pytest_eai.session.cases import log_cases
@@ -30,7 +30,7 @@ class Preflight:
             kind_of(spec, kinds).longest_prompt_tokens(spec)
             for spec in chosen_evals(targets.suite, options.evals).evals
         )
-        self._results: tuple[EndpointChecks, ...] = ()
+        self._results: tuple[ProbedEndpoint, ...] = ()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -54,7 +54,7 @@ class Preflight:
             text = preflight_report(self._results, color=terminalreporter.hasmarkup)
             write_block(terminalreporter, text)
 
-    async def _check(self) -> tuple[EndpointChecks, ...]:
+    async def _check(self) -> tuple[ProbedEndpoint, ...]:
         targets = self._targets
         reference = targets.reference if isinstance(targets.reference, Endpoint) else None
         everyone = filter(None, (reference, *targets.endpoints))

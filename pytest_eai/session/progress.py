@@ -29,7 +29,11 @@ class ProgressDisplay:
         self._write(heading)
 
     def show(self, progress: Progress) -> None:
-        stops = [f"{lane.name}: {lane.stopped}" for lane in progress.lanes if lane.stopped]
+        stops = [
+            f"{endpoint.name}: {endpoint.stopped}"
+            for endpoint in progress.endpoints
+            if endpoint.stopped
+        ]
         if progress.judge_problem:
             stops.append(
                 f"Replies are now stored for --eai-resume to grade: {progress.judge_problem}."
@@ -69,9 +73,15 @@ def progress_line(progress: Progress, elapsed: float) -> str:
     if progress.total:
         done = sum(progress.counts.values()) + progress.awaiting_judge
         parts.append(f"{done:,}/{progress.total:,} attempts")
-    active = [lane for lane in progress.lanes if lane.activity != "done" and not lane.stopped]
-    measuring = [lane for lane in active if lane.activity == "measuring"]
-    estimates = [lane.seconds_left for lane in measuring if lane.seconds_left is not None]
+    active = [
+        endpoint
+        for endpoint in progress.endpoints
+        if endpoint.activity != "done" and not endpoint.stopped
+    ]
+    measuring = [endpoint for endpoint in active if endpoint.activity == "measuring"]
+    estimates = [
+        endpoint.seconds_left for endpoint in measuring if endpoint.seconds_left is not None
+    ]
     if progress.judge_seconds_left is not None and (estimates or not active):
         estimates.append(progress.judge_seconds_left)
     if estimates:
@@ -87,7 +97,11 @@ def progress_line(progress: Progress, elapsed: float) -> str:
         parts.append(f"{progress.awaiting_judge:,} at the judge")
     if progress.dollars:
         parts.append(f"${progress.dollars:,.2f}")
-    parts += [f"{lane.name} slowed to {lane.slowed_to}" for lane in measuring if lane.slowed_to]
+    parts += [
+        f"{endpoint.name} slowed to {endpoint.slowed_to}"
+        for endpoint in measuring
+        if endpoint.slowed_to
+    ]
     return f"[{duration(elapsed)}] " + ", ".join(parts)
 
 

@@ -5,39 +5,39 @@ import math
 from collections import Counter
 from dataclasses import replace
 
+from pytest_eai.checks.preflight.answers import rehearse_probe
 from pytest_eai.judge.prompt import read_question, verdict_text
 from pytest_eai.kinds.base import Rehearsal
-from pytest_eai.probes.rehearsal import rehearse_probe
 from pytest_eai.records.task import JudgeQuestion
 from pytest_eai.records.values import JsonObject, digest
 from pytest_eai.simulator import faults
 from pytest_eai.simulator.completion import Call, Completion, Culprit
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.draws import NORMAL, Draws, normal, uniform
+from pytest_eai.simulator.filler import prose
 from pytest_eai.simulator.language_model import continue_prompt
-from pytest_eai.simulator.prose import prose
+from pytest_eai.simulator.other_replies import judges_correct, other_reply
 from pytest_eai.simulator.refusals import check_request
 from pytest_eai.simulator.request import ChatRequest
-from pytest_eai.simulator.small_talk import judges_correct, small_talk
-from pytest_eai.simulator.syllabus import Match, Syllabus
+from pytest_eai.simulator.task_lookup import Match, TaskLookup
 
 _EFFORT_SCALE = {"none": 0, "minimal": 0.1, "low": 0.25, "medium": 0.5, "xhigh": 1.5, "max": 2}
 _LENGTH_SIGMA = 0.85  # of the logarithm of a reply's reasoning tokens
 _TASK_PART, _REPEAT_PART = 0.93, 0.37  # their squares add up to 1
 _TOOL_SCALE = 0.3  # a tool call takes less thought than a problem
-_SMALL_TALK_SCALE = 0.1
+_OTHER_REPLY_SCALE = 0.1
 
 
 class SimulatedModel:
-    def __init__(self, syllabus: Syllabus, deployment: Deployment, name: str) -> None:
+    def __init__(self, lookup: TaskLookup, deployment: Deployment, name: str) -> None:
         self.deployment = deployment
-        self._syllabus = syllabus
+        self._lookup = lookup
         self._name = name
-        self._sittings: Counter[str] = Counter()  # stands in for a repeat that is not given
+        self._times_asked: Counter[str] = Counter()  # stands in for a repeat that is not given
 
     def answer(self, request: ChatRequest, repeat: str | None = None) -> Completion:
         """Raises Refusal. With `repeat`, a task's reply depends on nothing that came before."""
-        if match := self._syllabus.match(request):
+        if match := self._lookup.match(request):
             reply = self._sit(request, match, repeat or self._count_repeat(request, match))
         else:
             reply = replace(self._improvise(request), seconds=self.deployment.latency)
@@ -45,8 +45,8 @@ class SimulatedModel:
         return replace(reply, prompt_tokens=read + self.deployment.template_tokens)
 
     def _count_repeat(self, request: ChatRequest, match: Match) -> str:
-        self._sittings[match.subject] += match.opened_by(request)
-        return str(self._sittings[match.subject])
+        self._times_asked[match.subject] += match.opened_by(request)
+        return str(self._times_asked[match.subject])
 
     def _sit(self, request: ChatRequest, match: Match, repeat: str) -> Completion:
         deployment = self.deployment
@@ -86,8 +86,8 @@ class SimulatedModel:
             return _verdict(request, question)
         # Counted by request, so that the order in which different ones arrive changes nothing.
         subject = digest(request.body)
-        self._sittings[subject] += 1
-        seed = f"{self.deployment.seed}/{self._name}/{subject}/{self._sittings[subject]}"
+        self._times_asked[subject] += 1
+        seed = f"{self.deployment.seed}/{self._name}/{subject}/{self._times_asked[subject]}"
         draws = Draws(seed)
         if rehearsal := rehearse_probe(self._as_read(request), request.tools):
             demand = math.exp(_LENGTH_SIGMA * _REPEAT_PART * draws.normal("length")) / 2
@@ -99,7 +99,7 @@ class SimulatedModel:
                 request, self.deployment, reasons=reasons, limit=limit, seed=seed
             )
         else:
-            reply = self._write(request, small_talk(request), draws, _SMALL_TALK_SCALE)
+            reply = self._write(request, other_reply(request), draws, _OTHER_REPLY_SCALE)
             reply = faults.cut_at(reply, self._limit(request))
         return reply
 

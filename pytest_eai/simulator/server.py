@@ -17,9 +17,9 @@ from pytest_eai.records.reply import SIMULATED_HEADER
 from pytest_eai.simulator.completion import Refusal
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.framing import error_body
+from pytest_eai.simulator.handler import DeploymentHandler, Stats
 from pytest_eai.simulator.model import SimulatedModel
-from pytest_eai.simulator.station import Station, Stats
-from pytest_eai.simulator.syllabus import Syllabus
+from pytest_eai.simulator.task_lookup import TaskLookup
 
 UNNAMED = ""  # the deployment at /v1
 
@@ -29,19 +29,19 @@ _LARGEST_REQUEST = 256 * 2**20
 
 
 class Simulator:
-    def __init__(self, stations: Mapping[str, Station], port: int) -> None:
-        self._stations = stations
+    def __init__(self, handlers: Mapping[str, DeploymentHandler], port: int) -> None:
+        self._handlers = handlers
         self.port = port
 
     def url(self, name: str) -> str:
         return f"http://{_HOST}:{self.port}{_base_path(name)}"
 
     def stats(self, name: str) -> Stats:
-        return replace(self._stations[name].stats)
+        return replace(self._handlers[name].stats)
 
     def redeploy(self, name: str, deployment: Deployment) -> None:
         """Change how a deployment behaves from the next request on. Its counts go on."""
-        self._stations[name].model.deployment = deployment
+        self._handlers[name].model.deployment = deployment
 
 
 @contextmanager
@@ -49,15 +49,15 @@ def serve(
     evals: Sequence[LoadedEval], deployments: Mapping[str, Deployment], port: int = 0
 ) -> Iterator[Simulator]:
     """Serves from a thread of its own until the block ends. Port 0 takes any free one."""
-    syllabus = Syllabus(evals)
-    stations = {
-        name: Station(SimulatedModel(syllabus, deployment, name), name)
+    lookup = TaskLookup(evals)
+    handlers = {
+        name: DeploymentHandler(SimulatedModel(lookup, deployment, name), name)
         for name, deployment in deployments.items()
     }
     with _listen(port) as listener, _background_loop() as loop:
-        runner = asyncio.run_coroutine_threadsafe(_start(stations, listener), loop).result()
+        runner = asyncio.run_coroutine_threadsafe(_start(handlers, listener), loop).result()
         try:
-            yield Simulator(stations, listener.getsockname()[1])
+            yield Simulator(handlers, listener.getsockname()[1])
         finally:
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
 
@@ -87,22 +87,24 @@ def _background_loop() -> Iterator[asyncio.AbstractEventLoop]:
         loop.close()
 
 
-async def _start(stations: Mapping[str, Station], listener: socket.socket) -> web.AppRunner:
+async def _start(
+    handlers: Mapping[str, DeploymentHandler], listener: socket.socket
+) -> web.AppRunner:
     app = web.Application(client_max_size=_LARGEST_REQUEST, middlewares=[_answer_refusals])
     app.on_response_prepare.append(_mark_simulated)
-    for name, station in stations.items():
-        app.router.add_post(f"{_base_path(name)}/chat/completions", station.complete)
-        app.router.add_get(f"{_base_path(name)}/models", station.models)
-        app.router.add_get(f"{_base_path(name)}/stats", _stats_handler(station))
+    for name, handler in handlers.items():
+        app.router.add_post(f"{_base_path(name)}/chat/completions", handler.complete)
+        app.router.add_get(f"{_base_path(name)}/models", handler.models)
+        app.router.add_get(f"{_base_path(name)}/stats", _stats_handler(handler))
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
     await runner.setup()
     await web.SockSite(runner, listener, backlog=_BACKLOG).start()
     return runner
 
 
-def _stats_handler(station: Station) -> Handler:
+def _stats_handler(handler: DeploymentHandler) -> Handler:
     async def stats(_: web.Request) -> web.Response:
-        return web.json_response(asdict(station.stats))
+        return web.json_response(asdict(handler.stats))
 
     return stats
 

@@ -59,7 +59,7 @@ class RunLog:
             return rows.read_drift(self._database, self._row(endpoint))
 
     def negotiated(self, endpoint: str, settings: Settings) -> bool:
-        """Record a sitting's first negotiation. False if it differs from the last sitting's: the
+        """Record an invocation's first negotiation. False if it differs from the last one's: the
         endpoint's earlier attempts are then set aside. Else `settings()` keeps what they taught."""
         with self._database.writing():
             sql = "SELECT negotiated FROM measurements WHERE id = ?"

@@ -15,8 +15,8 @@ TABLES = (
         evals INTEGER NOT NULL REFERENCES shared,
         saved_reference INTEGER REFERENCES shared
     )""",
-    # An endpoint's part of a run. If a later sitting negotiates other settings it adds a row, and
-    # only the last row counts: that is how earlier attempts are set aside.
+    # An endpoint's part of a run. If a later invocation negotiates other settings it adds a row,
+    # and only the last row counts: that is how earlier attempts are set aside.
     """CREATE TABLE measurements (
         id INTEGER PRIMARY KEY,
         run INTEGER NOT NULL REFERENCES runs,

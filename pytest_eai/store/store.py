@@ -44,7 +44,7 @@ class StoredAttempt:
     grade: Grade | None
     question: JudgeQuestion | None
     judgement: Judgement | None
-    set_aside: bool  # a later sitting negotiated other settings, so it does not count
+    set_aside: bool  # a later invocation negotiated other settings, so it does not count
     earlier: tuple[AttemptResult, ...]  # this run's other tries of it, the oldest first
 
     @property

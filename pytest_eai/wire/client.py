@@ -8,14 +8,14 @@ from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.reply import Exchange
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import JsonObject
-from pytest_eai.wire.hiding import hidden_reply, hidden_request, restored_request
-from pytest_eai.wire.knobs import merge_settings
-from pytest_eai.wire.listening import Outcome
-from pytest_eai.wire.negotiation import ask_as_settled
+from pytest_eai.wire.errors.request_error import RequestError
+from pytest_eai.wire.http.receiver import SendResult
+from pytest_eai.wire.http.sender import Pacer, Sender, SleepingPacer
+from pytest_eai.wire.negotiation.fallback_search import settle
+from pytest_eai.wire.negotiation.fallbacks import merge_settings
+from pytest_eai.wire.negotiation.negotiate import ask_as_settled
+from pytest_eai.wire.redaction import hidden_reply, hidden_request, restored_request
 from pytest_eai.wire.request import Prompt
-from pytest_eai.wire.sender import Pacer, Sender, SleepingPacer
-from pytest_eai.wire.settling import settle
-from pytest_eai.wire.trouble import Trouble
 
 __all__ = ["Client", "Pacer"]
 
@@ -69,7 +69,7 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _explained(self, trouble: Trouble, prompt: Prompt) -> Trouble:
+    async def _explained(self, trouble: RequestError, prompt: Prompt) -> RequestError:
         """What a refusal means for this request, where its words alone do not tell."""
         if _may_meet_every_request(trouble):
             return await self._checked(trouble)
@@ -83,7 +83,7 @@ class Client:
             return replace(trouble, cause="tool-arguments", message=message)
         return trouble
 
-    async def _checked(self, trouble: Trouble) -> Trouble:
+    async def _checked(self, trouble: RequestError) -> RequestError:
         """Is it this one request that is turned away, or every request?"""
         other = (await ask_as_settled(self._sender, self.settings)).trouble
         if other is not None and other.cause == trouble.cause == "filtered":
@@ -96,7 +96,7 @@ class Client:
         message = f"this request was refused (HTTP {trouble.status})"
         return replace(trouble, cause="refused", message=message)
 
-    def _exchange(self, outcome: Outcome, began: float) -> Exchange:
+    def _exchange(self, outcome: SendResult, began: float) -> Exchange:
         secrets = self._sender.secrets
         reply = outcome.reply
         if reply is not None:
@@ -111,7 +111,7 @@ class Client:
         )
 
 
-def _may_meet_every_request(trouble: Trouble) -> bool:
+def _may_meet_every_request(trouble: RequestError) -> bool:
     """Its status does not tell whether the task is the cause, or the account."""
     status = trouble.status or 0
     is_vague = status in (400, 403, 422) or status >= 500

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.values import JsonObject
-from pytest_eai.wire.address import completions_url, headers_of, secrets_of
-from pytest_eai.wire.hiding import hidden_request, restored_request
+from pytest_eai.wire.http.address import completions_url, headers_of, secrets_of
+from pytest_eai.wire.redaction import hidden_request, restored_request
 
 _LONGEST_ARGUMENT = 100_000  # Linux starts no program with one of 128 KiB, but printf is a builtin
 _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*")

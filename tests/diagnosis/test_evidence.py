@@ -40,25 +40,25 @@ def calling(*arguments, call_id="a"):
         pytest.param(
             calling({"n": 5, "x": 2, "zip": None, "ids": [1], "anything": 1}), (), id="typed"
         ),
-        pytest.param(Reply(reasoning="Hm", cut=True), ("cut",), id="B1"),
-        pytest.param(Reply("<tool_call>", markup="<tool_call>"), ("markup",), id="B8"),
-        pytest.param(calling('{"n": 5'), ("malformed-arguments",), id="B9"),
-        pytest.param(calling({"n": "5"}), ("changed-types",), id="B10-string"),
-        pytest.param(calling({"n": True}), ("changed-types",), id="B10-boolean"),
-        pytest.param(calling({"zip": 7890}), ("changed-types",), id="B10-number"),
-        pytest.param(calling({"ids": "[]"}), ("changed-types",), id="B10-list"),
-        pytest.param(calling({"ids": ["1"]}), ("changed-types",), id="B10-item"),
+        pytest.param(Reply(reasoning="Hm", cut=True), ("cut",), id="cut"),
+        pytest.param(Reply("<tool_call>", markup="<tool_call>"), ("markup",), id="markup"),
+        pytest.param(calling('{"n": 5'), ("malformed-arguments",), id="malformed"),
+        pytest.param(calling({"n": "5"}), ("changed-types",), id="type-string"),
+        pytest.param(calling({"n": True}), ("changed-types",), id="type-boolean"),
+        pytest.param(calling({"zip": 7890}), ("changed-types",), id="type-number"),
+        pytest.param(calling({"ids": "[]"}), ("changed-types",), id="type-list"),
+        pytest.param(calling({"ids": ["1"]}), ("changed-types",), id="type-item"),
         pytest.param(calling({"maybe": 5, "child": {"n": 5}, "circle": 5}), (), id="composed"),
-        pytest.param(calling({"maybe": "5"}), ("changed-types",), id="B10-any-of"),
-        pytest.param(calling({"child": '{"n": 5}'}), ("changed-types",), id="B10-ref"),
-        pytest.param(calling({"n": 1}, {}), ("lost-arguments",), id="B11"),
-        pytest.param(Reply(" ", reasoning="It is 9."), ("empty",), id="B12"),
-        pytest.param(Reply(PROSE + "Let me check. " * 40), ("repetition",), id="B14-to-the-end"),
+        pytest.param(calling({"maybe": "5"}), ("changed-types",), id="type-any-of"),
+        pytest.param(calling({"child": '{"n": 5}'}), ("changed-types",), id="type-ref"),
+        pytest.param(calling({"n": 1}, {}), ("lost-arguments",), id="lost-arguments"),
+        pytest.param(Reply(" ", reasoning="It is 9."), ("empty",), id="empty"),
+        pytest.param(Reply(PROSE + "Let me check. " * 40), ("repetition",), id="loop-to-the-end"),
         pytest.param(
-            Reply("9", "But wait. " * 900 + PROSE), ("repetition",), id="B14-broken-out-of"
+            Reply("9", "But wait. " * 900 + PROSE), ("repetition",), id="loop-broken-out-of"
         ),
-        pytest.param(Reply("a", finish_reason="repetition"), ("repetition",), id="B14-finish"),
-        pytest.param(Reply(PROSE + "-" * 120), (), id="B14-a-ruled-line-is-none"),
+        pytest.param(Reply("a", finish_reason="repetition"), ("repetition",), id="loop-finish"),
+        pytest.param(Reply(PROSE + "-" * 120), (), id="loop-a-ruled-line-is-none"),
     ],
 )
 def test_signs(reply, signs):
@@ -98,7 +98,7 @@ def test_a_failed_request_shows_nothing():
     assert read_evidence(TASK, [failed]).signs == ()
 
 
-def test_B15_only_long_replies_have_a_digest_and_new_ids_do_not_change_it():
+def test_only_long_replies_have_a_digest_and_new_ids_do_not_change_it():
     def digest(reply):
         return evidence(reply).long_reply_digest
 
@@ -110,7 +110,7 @@ def test_B15_only_long_replies_have_a_digest_and_new_ids_do_not_change_it():
 
 
 @pytest.mark.parametrize(("properties", "signs"), [(PROPERTIES, ("lost-arguments",)), ({}, ())])
-def test_B11_arguments_can_be_lost_although_none_is_required(properties, signs):
+def test_arguments_can_be_lost_although_none_is_required(properties, signs):
     tool = {"function": {"name": "f", "parameters": {"properties": properties}}}
     task = Task("t", TASK.messages, [tool])
     assert read_evidence(task, [Exchange({}, calling({"n": 1}, {}))]).signs == signs

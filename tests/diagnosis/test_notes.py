@@ -23,17 +23,21 @@ def notes(ours, theirs, **fields):
 
 
 FAULTS = [
-    pytest.param(attempt("wrong", signs=("cut",)), "output-cap", id="B1"),
-    pytest.param(attempt("wrong", cause="context-limit"), "context-limit", id="B3"),
-    pytest.param(attempt("wrong", cause="filtered"), "errors", id="B7-filter"),
-    pytest.param(attempt("wrong", cause="tools-refused"), "errors", id="B7-tools"),
-    pytest.param(attempt("wrong", signs=("markup",)), "tool-markup", id="B8"),
-    pytest.param(attempt("wrong", signs=("malformed-arguments",)), "tool-arguments", id="B9"),
-    pytest.param(attempt("wrong", cause="tool-arguments"), "tool-arguments", id="B9-refused"),
-    pytest.param(attempt("wrong", signs=("changed-types",)), "tool-arguments", id="B10"),
-    pytest.param(attempt("wrong", signs=("lost-arguments",)), "tool-arguments", id="B11"),
-    pytest.param(attempt("wrong", signs=("empty",)), "empty-answer", id="B12"),
-    pytest.param(attempt("wrong", signs=("repetition",)), "repetition", id="B14"),
+    pytest.param(attempt("wrong", signs=("cut",)), "output-cap", id="cut"),
+    pytest.param(attempt("wrong", cause="context-limit"), "context-limit", id="context-limit"),
+    pytest.param(attempt("wrong", cause="filtered"), "errors", id="refused-filter"),
+    pytest.param(attempt("wrong", cause="tools-refused"), "errors", id="refused-tools"),
+    pytest.param(attempt("wrong", signs=("markup",)), "tool-markup", id="markup"),
+    pytest.param(
+        attempt("wrong", signs=("malformed-arguments",)), "tool-arguments", id="arguments"
+    ),
+    pytest.param(
+        attempt("wrong", cause="tool-arguments"), "tool-arguments", id="arguments-refused"
+    ),
+    pytest.param(attempt("wrong", signs=("changed-types",)), "tool-arguments", id="types"),
+    pytest.param(attempt("wrong", signs=("lost-arguments",)), "tool-arguments", id="lost"),
+    pytest.param(attempt("wrong", signs=("empty",)), "empty-answer", id="empty"),
+    pytest.param(attempt("wrong", signs=("repetition",)), "repetition", id="loop"),
 ]
 
 
@@ -82,7 +86,7 @@ def test_only_the_excess_over_the_reference_is_priced():
     assert [part.loss for part in result.gap] == pytest.approx([1 / 2, 0])
 
 
-def test_B1_one_cut_short_of_what_the_reference_wrote_shows_a_cap():
+def test_one_cut_short_of_what_the_reference_wrote_shows_a_cap():
     ours = rows()
     ours[0][0] = attempt("wrong", signs=("cut", "malformed-arguments"), cut_at=32768)
     found = notes(ours, rows(attempt(output_tokens=50_000)))
@@ -104,7 +108,7 @@ LOWERED = (Fallback("output tokens", "9000", "600", ""),)
         ([900, 700], Settings(), "fill 1,000 tokens: raise the context window"),
     ],
 )
-def test_B1_the_remedy_names_the_limit_that_was_reached(cuts, settings, remedy):
+def test_the_remedy_names_the_limit_that_was_reached(cuts, settings, remedy):
     ours = rows(
         *(
             attempt("wrong", signs=("cut",), prompt_tokens=prompt, cut_at=cut)
@@ -114,14 +118,14 @@ def test_B1_the_remedy_names_the_limit_that_was_reached(cuts, settings, remedy):
     assert remedy in notes(ours, rows(), endpoint_fields={"settings": settings})["output-cap"]
 
 
-def test_B14_a_loop_up_to_the_cap_is_charged_to_the_loop():
+def test_a_loop_up_to_the_cap_is_charged_to_the_loop():
     loop = attempt("wrong", signs=("cut", "repetition"), cut_at=4096)
     result = result_of(rows(loop, loop, loop), rows())
     assert [part.cause for part in result.gap] == ["repetition", "unexplained"]
     assert "a higher limit would not end" in result.notes[1].text
 
 
-def test_B11_a_lone_call_counts_only_if_the_reference_makes_them_all():
+def test_a_lone_call_counts_only_if_the_reference_makes_them_all():
     lone = attempt("wrong", calls=1)
     ours, theirs = rows(lone, lone), rows(attempt(calls=3), attempt(calls=2))
     assert "Only one of several" in notes(ours, theirs)["tool-arguments"]
@@ -129,11 +133,11 @@ def test_B11_a_lone_call_counts_only_if_the_reference_makes_them_all():
     assert notes([[lone, lone, attempt(calls=2)]] * 12, None) == {}
 
 
-def test_B11_a_right_call_may_leave_optional_arguments_out():
+def test_a_right_call_may_leave_optional_arguments_out():
     assert notes(rows(*[attempt(signs=("lost-arguments",))] * 6), None) == {}
 
 
-def test_B3_a_refusal_is_named_once():
+def test_a_refusal_is_named_once():
     refused = attempt("wrong", cause="context-limit", problem="the prompt was too long (No)")
     text = notes(rows(refused), rows())["context-limit"]
     assert text.startswith("The prompt was too long (No) in 8% of facts attempts")
@@ -156,7 +160,7 @@ GROWING = [500 * n for n in range(1, 13)]
         pytest.param([n // 4 for n in GROWING], GROWING, id="compressed"),
     ],
 )
-def test_B2_truncation_shows_in_the_prompt_tokens(ours, theirs):
+def test_truncation_shows_in_the_prompt_tokens(ours, theirs):
     assert list(notes(counting(ours), counting(theirs))) == ["context-truncated"]
 
 
@@ -169,16 +173,16 @@ def test_B2_truncation_shows_in_the_prompt_tokens(ours, theirs):
         pytest.param([*[5] * 11, GROWING[-1]], id="cached-tokens-left-out"),
     ],
 )
-def test_B2_other_counts_claim_nothing(ours):
+def test_other_counts_claim_nothing(ours):
     assert notes(counting(ours), counting(GROWING)) == {}
 
 
-def test_B2_another_tokeniser_does_not_make_the_longest_prompt_look_truncated():
+def test_another_tokeniser_does_not_make_the_longest_prompt_look_truncated():
     doubling = [100 * 2**n for n in range(6)] * 2
     assert notes(counting(n * 3 // 4 for n in doubling), counting(doubling)) == {}
 
 
-def test_B2_without_a_reference_flat_counts_are_evident():
+def test_without_a_reference_flat_counts_are_evident():
     tasks = tuple(TaskInfo(f"t{n}", prompt_chars=4 * count) for n, count in enumerate(GROWING))
     suite = suite_of(replace(eval_info(), tasks=tasks))
     assert (
@@ -205,7 +209,7 @@ def writing(tokens, chars, reasoning_chars=0, wrong=0):
 THINKING = writing(1000, 4000, 3900)
 
 
-def test_B13_far_fewer_output_tokens():
+def test_far_fewer_output_tokens():
     text = notes(writing(200, 800, 700, wrong=3), THINKING)["short-reasoning"]
     assert "205 in facts (reference 1,005). Costs about 25 points." in text
     assert list(notes(writing(None, 800, 700), THINKING)) == ["short-reasoning"]
@@ -221,12 +225,12 @@ def test_B13_far_fewer_output_tokens():
         pytest.param(writing(850, 3400, 3300), id="a-little-shorter"),
     ],
 )
-def test_B13_these_prove_nothing(ours):
+def test_these_prove_nothing(ours):
     assert notes(ours, THINKING) == {}
 
 
 @pytest.mark.parametrize("usage", [{"cut_at": 200, "output_tokens": 200}, {}])
-def test_B13_a_cap_is_not_short_reasoning(usage):
+def test_a_cap_is_not_short_reasoning(usage):
     cut = attempt("wrong", signs=("cut",), output_chars=800, reasoning_chars=800, **usage)
     assert list(notes(rows(rest=cut), THINKING)) == ["output-cap"]
 
@@ -240,7 +244,7 @@ def test_errors_give_their_commonest_cause_and_its_remedy():
     )
 
 
-def test_A11_an_unknown_finish_reason_is_quoted_and_costs_nothing():
+def test_an_unknown_finish_reason_is_quoted_and_costs_nothing():
     odd = attempt("wrong", signs=("unknown-finish",), finish_reason="tired")
     result = result_of(rows(odd), rows())
     assert '("tired")' in result.notes[0].text

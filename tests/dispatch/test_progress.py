@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_eai.dispatch import progress
-from pytest_eai.dispatch.progress import JudgePace, LaneProgress, Pace, Progress
+from pytest_eai.dispatch.progress import EndpointProgress, JudgePace, Pace, Progress
 from pytest_eai.planning.plan import Expected
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
 from pytest_eai.session.progress import progress_line
@@ -37,18 +37,18 @@ def test_time_left_allows_for_replies_that_wait_for_the_judge(clock):
     assert pace.seconds_left() is None
     clock.now = 1002
     pace.answered()
-    lanes = (LaneProgress("a", "measuring", None, None, 3),)
-    waiting = Progress(99, Counter(), 60, 0, lanes, judge_seconds_left=pace.seconds_left())
+    endpoints = (EndpointProgress("a", "measuring", None, None, 3),)
+    waiting = Progress(99, Counter(), 60, 0, endpoints, judge_seconds_left=pace.seconds_left())
     assert "about 2m00s left" in progress_line(waiting, 5)
 
 
 def test_the_line_names_the_slowest_endpoints_time_and_what_is_slowed():
-    lanes = (
-        LaneProgress("a", "measuring", None, None, 60),
-        LaneProgress("b", "measuring", None, 4, 7500),
-        LaneProgress("dead", "measuring", "refused key", None, 99999),
+    endpoints = (
+        EndpointProgress("a", "measuring", None, None, 60),
+        EndpointProgress("b", "measuring", None, 4, 7500),
+        EndpointProgress("dead", "measuring", "refused key", None, 99999),
     )
-    line = progress_line(Progress(8500, Counter(correct=900, wrong=90), 10, 0, lanes), 75)
+    line = progress_line(Progress(8500, Counter(correct=900, wrong=90), 10, 0, endpoints), 75)
     assert line == (
         "[1m15s] 1,000/8,500 attempts, about 2h05m left, 900 correct, 90 wrong, "
         "10 at the judge, b slowed to 4"

@@ -78,7 +78,7 @@ async def test_a_simulated_judge_is_marked(server):
     assert (await judge.grade(QUESTION)).simulated
 
 
-async def test_A14_content_may_be_a_list_of_parts(server):
+async def test_content_may_be_a_list_of_parts(server):
     parts = [{"type": "thinking", "thinking": "INCORRECT?"}, {"type": "text", "text": "CORRECT"}]
     assert (await server.judge(saying(parts)).grade(QUESTION)).correct is True
 
@@ -115,7 +115,7 @@ async def test_a_passing_fault_or_an_unclear_reply_is_asked_again(server):
         (refusing(404), 1, True, "base_url and model"),
     ],
 )
-async def test_C4_a_judges_failure_is_ungraded_and_quotes_no_task(
+async def test_a_judges_failure_is_ungraded_and_quotes_no_task(
     server, answer, requests, fatal, words
 ):
     judge = server.judge(saying("anything"), answer)
@@ -127,7 +127,7 @@ async def test_C4_a_judges_failure_is_ungraded_and_quotes_no_task(
     assert "CONFIDENTIAL" not in judgement.problem
 
 
-async def test_C4_a_silent_judge_is_ungraded(server):
+async def test_a_silent_judge_is_ungraded(server):
     server.delay = 60
     judgement = await server.judge(saying("CORRECT"), stall_timeout=0.1, retries=0).grade(QUESTION)
     assert (judgement.correct, judgement.problem) == (None, "the judge did not answer in time")

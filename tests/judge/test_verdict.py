@@ -32,7 +32,7 @@ IMITATIONS = [
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_C5_a_clear_verdict_is_read_as_a_whole_word(form):
+def test_a_clear_verdict_is_read_as_a_whole_word(form):
     assert read_verdict(form.replace("WORD", "CORRECT"), "4") is True
     assert read_verdict(form.replace("WORD", "INCORRECT"), "5") is False
 
@@ -74,7 +74,7 @@ def test_other_judges_habits_are_read(reply, verdict):
         pytest.param('{"a":' * 100_000, id="deep"),
     ],
 )
-def test_C5_anything_doubtful_is_no_verdict(reply):
+def test_anything_doubtful_is_no_verdict(reply):
     assert read_verdict(reply, "4") is None
 
 

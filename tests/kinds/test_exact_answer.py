@@ -56,11 +56,11 @@ async def test_anything_else_does(key, content):
     assert not await accepts(key, content)
 
 
-async def test_B12_an_answer_left_in_the_reasoning_is_wrong():
+async def test_an_answer_left_in_the_reasoning_is_wrong():
     assert not await accepts("42", reasoning="Answer: 42")
 
 
-async def test_B1_a_cut_reply_is_graded_as_it_stands():
+async def test_a_cut_reply_is_graded_as_it_stands():
     assert await accepts("42", "Answer: 42", cut=True)
     assert not await accepts("42", "Answer: 4", cut=True)
 

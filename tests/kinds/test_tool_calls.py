@@ -31,7 +31,7 @@ async def test_order_and_accompanying_text_do_not_matter():
 
 
 @pytest.mark.parametrize("made", [[], [F1], [F1, F1], [F1, G1], [F1, F2, F2]])
-async def test_B11_just_those_calls_are_needed(made):
+async def test_just_those_calls_are_needed(made):
     assert not await accepts([F1, F2], calling(*made))
 
 
@@ -62,13 +62,13 @@ async def test_equal_json_values_match(wanted, sent):
         ("a", "A"),
     ],
 )
-async def test_B10_values_are_never_coerced(one, other):
+async def test_values_are_never_coerced(one, other):
     assert not await accepts([("f", {"n": one})], calling(("f", {"n": other})))
     assert not await accepts([("f", {"n": other})], calling(("f", {"n": one})))
 
 
 @pytest.mark.parametrize("sent", ['{"n": 1', '{"n":1}{"n":1}', '"{\\"n\\": 1}"'])
-async def test_B9_malformed_arguments_are_never_repaired(sent):
+async def test_malformed_arguments_are_never_repaired(sent):
     assert not await accepts([F1], calling(("f", sent)))
 
 
@@ -80,7 +80,7 @@ async def test_B9_malformed_arguments_are_never_repaired(sent):
         calling(("f<|channel|>commentary", {"n": 1}), markup="<|channel|>"),
     ],
 )
-async def test_B8_markup_is_never_parsed_or_cleaned(reply):
+async def test_markup_is_never_parsed_or_cleaned(reply):
     assert not await accepts([F1], reply)
 
 
@@ -92,11 +92,11 @@ async def test_answering_in_words_is_right_when_no_call_is_expected():
 @pytest.mark.parametrize(
     "reply", [Reply(MARKUP, markup="<tool_call>"), Reply("Let me", cut=True), calling(("f", "{"))]
 )
-async def test_C9_a_failed_call_is_no_abstention(reply):
+async def test_a_failed_call_is_no_abstention(reply):
     assert not await accepts([], reply)
 
 
-async def test_B12_an_empty_reply_is_no_abstention():
+async def test_an_empty_reply_is_no_abstention():
     assert not await accepts([], Reply(" \n", reasoning="No tool is needed."))
 
 

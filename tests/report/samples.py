@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from pytest_eai.records.preflight import Check, EndpointChecks
+from pytest_eai.records.probes import ProbedEndpoint, ProbeResult
 from pytest_eai.records.run import EvalInfo, SuiteInfo, TaskInfo
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.summary import (
@@ -223,7 +223,7 @@ def shapes():
         "no-reference": summary(alone, reference=None),
         "reference-only": replace(summary(), endpoints=()),
         "unmeasured": summary(unreachable()),
-        "narrowed": summary(endpoint("part", names=["hle"], index=None, ratio=None)),
+        "partial": summary(endpoint("part", names=["hle"], index=None, ratio=None)),
         "wild": summary(endpoint("wild", 41.0, 950.0), endpoint("zero", 0.0, 0.0), noisy()),
         "long-names": summary(
             endpoint("模型" * 70, names=many),
@@ -239,7 +239,9 @@ def shapes():
 
 def checked(name, *statuses, gated=True):
     checks = tuple(
-        Check(f"check-{number}", status, f"It was {status}.", CURL if status == "failed" else None)
+        ProbeResult(
+            f"check-{number}", status, f"It was {status}.", CURL if status == "failed" else None
+        )
         for number, status in enumerate(statuses)
     )
-    return EndpointChecks(name, gated, checks, SETTINGS)
+    return ProbedEndpoint(name, gated, checks, SETTINGS)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from pytest_eai.records.preflight import Check, EndpointChecks
+from pytest_eai.records.probes import ProbedEndpoint, ProbeResult
 from pytest_eai.report.preflight import preflight_report
 from pytest_eai.report.terminal import terminal_report
 from tests.report import samples
@@ -115,8 +115,8 @@ def test_preflight_has_a_row_for_each_check_and_a_whole_curl_line():
 
 
 def test_preflight_keeps_a_servers_words_as_text():
-    check = Check(samples.HOSTILE, "failed", samples.HOSTILE, "curl '\x1b[2J'")
-    results = [EndpointChecks(samples.HOSTILE, True, (check,), simulated=True)]
+    check = ProbeResult(samples.HOSTILE, "failed", samples.HOSTILE, "curl '\x1b[2J'")
+    results = [ProbedEndpoint(samples.HOSTILE, True, (check,), simulated=True)]
     report = preflight_report(results, color=False, encoding="ascii")
     assert report.isascii()
     assert report.replace("\n", "").isprintable()

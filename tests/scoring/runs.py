@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 from pytest_eai.records.attempt import AttemptKey, AttemptResult, Evidence
 from pytest_eai.records.run import EvalInfo, Measurement, Run, SuiteInfo, TaskInfo
 from pytest_eai.records.settings import Settings
-from pytest_eai.scoring.summarize import summarize
+from pytest_eai.summary.summarize import summarize
 
 NOW = datetime(2026, 12, 1, tzinfo=timezone.utc)
 OUTCOMES = {"+": "correct", "-": "wrong", "E": "errored", "U": "ungraded"}  # a space: no result

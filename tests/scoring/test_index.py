@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_eai.records.run import GateRules
-from pytest_eai.scoring.summarize import summarize
+from pytest_eai.summary.summarize import summarize
 from tests.scoring.runs import NOW, attempt, eval_info, result_of, rows_scoring, run_of, suite_of
 
 STEADY = rows_scoring([0.7, 0.71, 0.69])
@@ -116,7 +116,7 @@ def test_an_endpoint_that_was_given_up_says_why():
 
 @pytest.mark.parametrize("rows", [["   "] * 50, ["+  "] * 50], ids=["at-the-start", "half-way"])
 @pytest.mark.parametrize(("given_up", "notes"), [(True, ["It was given up: No."]), (False, [])])
-def test_B17_B18_only_a_stop_for_its_own_fault_is_noted(rows, given_up, notes):
+def test_only_a_stop_for_its_own_fault_is_noted(rows, given_up, notes):
     fields = {"stopped": "No", "given_up": given_up, "settings": None}
     result = result_of(rows, ALL_RIGHT, endpoint_fields=fields)
     assert [note.text for note in result.notes] == notes
@@ -127,20 +127,20 @@ def test_a_clause_on_why_it_stopped_joins_the_sentence():
     assert result.reason == "150 of 150 facts attempts were not measured: the key was refused."
 
 
-def test_D23_a_fault_of_the_harness_must_be_mended_first():
+def test_a_fault_of_the_harness_must_be_fixed_first():
     broken = attempt("ungraded", cause="harness", problem="a tool is not well defined")
     reason = result_of([[broken] * 3, *ALL_RIGHT[1:]], ALL_RIGHT).reason
-    assert reason.endswith("mend the task or the eval's kind, and run again.")
+    assert reason.endswith("fix the task or the eval's kind, and run again.")
 
 
-def test_a_narrowed_run_gives_only_the_evals_their_verdicts():
+def test_a_partial_run_gives_only_the_evals_their_verdicts():
     suite = suite_of(eval_info("a", 50), eval_info("b", tasks=0))
     result = result_of(
         {"a": ALL_RIGHT}, {"a": ALL_RIGHT, "b": ALL_RIGHT}, suite=suite, narrowed=True
     )
     assert [e.verdict for e in result.evals.values()] == ["within", "none"]
     assert (result.gate, result.index, result.ratio) == ("undecided", None, None)
-    assert "narrowed" in result.reason
+    assert "partial" in result.reason
     assert result_of(ALL_RIGHT, ALL_RIGHT, narrowed=True).gate == "undecided"
 
 
@@ -168,7 +168,7 @@ def test_scores_are_reported_even_without_a_verdict(ours, theirs, words):
 
 @pytest.mark.parametrize("side", ["endpoint", "reference"])
 @pytest.mark.parametrize(("copied_tasks", "verdict"), [(5, "within"), (6, "none")])
-def test_B15_no_verdict_if_most_long_replies_are_copies(side, copied_tasks, verdict):
+def test_no_verdict_if_most_long_replies_are_copies(side, copied_tasks, verdict):
     def replies(copied):
         return [
             [attempt(long_reply_digest=f"{task}/{task < copied or n}") for n in range(3)]

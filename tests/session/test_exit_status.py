@@ -134,7 +134,7 @@ def test_one_repeat_gives_no_verdict(project):
         (["-k", "nothing_at_all"], 0),
     ],
 )
-def test_a_narrowed_run_sends_only_its_part_and_exits_10(project, workers, narrowing, sent):
+def test_a_partial_run_sends_only_its_part_and_exits_10(project, workers, narrowing, sent):
     project.serve(sound=PERFECT)
     assert project.run(*narrowing, *workers).ret == 10
     assert project.attempts_sent("sound") == sent

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.datasets.synthetic_hle import MARK, synthetic_rows, write_hle
+from tests.kinds.datasets.synthetic_hle import MARK, synthetic_rows, write_hle
 from tests.session.harness import LOSSY, PERFECT, text_of, wait_until, with_and_without_workers
 
 TASKS, REPEATS = 8, 3

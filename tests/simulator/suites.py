@@ -11,7 +11,7 @@ from pytest_eai.records.task import Task
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.model import SimulatedModel
 from pytest_eai.simulator.request import read_request
-from pytest_eai.simulator.syllabus import Syllabus
+from pytest_eai.simulator.task_lookup import TaskLookup
 
 KINDS = {kind.name: kind for kind in pytest_eai_kinds()}
 
@@ -40,7 +40,7 @@ TWO_CALLS = Task(
     [{"name": "math.add", "arguments": {"n": n, "code": "77"}} for n in (1, 2)],
 )
 EVALS = (loaded("facts", "exact-answer", FACTS), loaded("tools", "tool-calls", [TWO_CALLS]))
-_SYLLABUS = Syllabus(EVALS)
+_LOOKUP = TaskLookup(EVALS)
 
 
 @cache
@@ -49,7 +49,7 @@ def lite():
 
 
 def model(name="a", **switches):
-    return SimulatedModel(_SYLLABUS, Deployment(**switches), name)
+    return SimulatedModel(_LOOKUP, Deployment(**switches), name)
 
 
 def body_for(task, **fields):
@@ -60,5 +60,5 @@ def answer(simulated, task, repeat=1, **fields):
     return simulated.answer(read_request(body_for(task, **fields)), repeat and str(repeat))
 
 
-def sitting(simulated, repeat=1, **fields):
+def answers(simulated, repeat=1, **fields):
     return [answer(simulated, task, repeat, **fields) for task in FACTS]

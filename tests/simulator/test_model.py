@@ -11,10 +11,10 @@ from pytest_eai.records.task import JudgeQuestion, Task
 from pytest_eai.simulator.completion import Refusal
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.model import SimulatedModel, task_skill
+from pytest_eai.simulator.other_replies import judges_correct
 from pytest_eai.simulator.request import read_request
-from pytest_eai.simulator.small_talk import judges_correct
-from pytest_eai.simulator.syllabus import Syllabus
-from tests.simulator.suites import FACTS, TWO_CALLS, answer, loaded, model, sitting, tool, user
+from pytest_eai.simulator.task_lookup import TaskLookup
+from tests.simulator.suites import FACTS, TWO_CALLS, answer, answers, loaded, model, tool, user
 
 
 def accuracy(replies):
@@ -34,16 +34,16 @@ def test_skills_average_the_switch_whatever_their_spread(spread):
 
 
 def test_right_means_the_tasks_own_answer():
-    for task, reply in zip(FACTS, sitting(model()), strict=True):
+    for task, reply in zip(FACTS, answers(model()), strict=True):
         assert (reply.content == f"Answer: {task.expected}") == reply.right
 
 
 def test_an_attempt_depends_on_seed_name_and_repeat_alone():
-    first = sitting(model())
+    first = answers(model())
     used = model()
-    sitting(used, repeat=2)
-    assert sitting(used) == first
-    for other in (sitting(model(seed=1)), sitting(model("b")), sitting(model(), repeat=2)):
+    answers(used, repeat=2)
+    assert answers(used) == first
+    for other in (answers(model(seed=1)), answers(model("b")), answers(model(), repeat=2)):
         agreement = mean(a.right == b.right for a, b in zip(first, other, strict=True))
         assert 0.72 < agreement < 0.92  # the same skills, drawn again; unrelated ones give 0.63
 
@@ -56,7 +56,7 @@ def test_without_a_repeat_each_sitting_is_the_next():
 
 def test_reasoning_grows_with_the_effort():
     efforts = ("none", "low", "medium", "high", "max")
-    lengths = [thinking(sitting(model(), reasoning_effort=effort)) for effort in efforts]
+    lengths = [thinking(answers(model(), reasoning_effort=effort)) for effort in efforts]
     assert lengths[0] == 0
     assert lengths == sorted(set(lengths))
 
@@ -82,7 +82,7 @@ def test_a30_thinking_waits_for_its_switch():
     ids=["loss", "loss-in", "b1", "b2", "b13", "b12", "b14", "b7"],
 )
 def test_the_culprit_marks_exactly_what_a_sound_twin_gets_right(switches, culprit, lost):
-    sound, faulty = sitting(model()), sitting(model(**switches))
+    sound, faulty = answers(model()), answers(model(**switches))
     for twin, reply in zip(sound, faulty, strict=True):
         assert reply.culprit == (culprit if twin.right and not reply.right else None)
         assert reply.right == (twin.right and reply.content == twin.content)
@@ -90,23 +90,23 @@ def test_the_culprit_marks_exactly_what_a_sound_twin_gets_right(switches, culpri
 
 
 def test_a_loss_in_another_eval_costs_nothing():
-    assert sitting(model(loss=1, loss_in=("tools",))) == sitting(model())
+    assert answers(model(loss=1, loss_in=("tools",))) == answers(model())
 
 
 def test_b1_a_cap_takes_the_long_replies_and_shows_in_the_count():
-    for twin, reply in zip(sitting(model()), sitting(model(output_cap=300)), strict=True):
+    for twin, reply in zip(answers(model()), answers(model(output_cap=300)), strict=True):
         assert reply.completion_tokens == min(twin.completion_tokens, 300)
         assert (reply.finish_reason == "length") == (twin.completion_tokens >= 300)
 
 
 def test_b2_truncation_flattens_prompt_tokens():
-    assert {reply.prompt_tokens for reply in sitting(model(truncate_at=100))} == {100}
+    assert {reply.prompt_tokens for reply in answers(model(truncate_at=100))} == {100}
 
 
 def test_b13_short_reasoning_ignores_the_effort():
     simulated = model(short_reasoning=0.8)
-    assert sitting(simulated, reasoning_effort="max") == sitting(simulated, reasoning_effort="low")
-    assert thinking(sitting(simulated)) == pytest.approx(thinking(sitting(model())) / 5, rel=0.05)
+    assert answers(simulated, reasoning_effort="max") == answers(simulated, reasoning_effort="low")
+    assert thinking(answers(simulated)) == pytest.approx(thinking(answers(model())) / 5, rel=0.05)
 
 
 def test_b15_a_cache_repeats_itself():
@@ -191,8 +191,8 @@ def test_tasks_that_open_alike_are_told_apart_by_tools_then_by_later_turns():
         Task("second", user("Hello"), [tool("a")], "Then two"),
         Task("third", user("Hello"), [tool("b.c")], "Then three"),
     ]
-    syllabus = Syllabus([loaded("talk", Dialogue(), tasks)])
-    simulated = SimulatedModel(syllabus, Deployment(skill=0.5, skill_spread=0), "a")
+    lookup = TaskLookup([loaded("talk", Dialogue(), tasks)])
+    simulated = SimulatedModel(lookup, Deployment(skill=0.5, skill_spread=0), "a")
 
     def said(messages, name, repeat=1):
         request = read_request({"messages": messages, "tools": [tool(name)]})

@@ -19,7 +19,7 @@ from pytest_eai.records.task import JudgeQuestion, Task
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.server import serve
 from pytest_eai.wire.client import Client
-from pytest_eai.wire.negotiation import negotiate
+from pytest_eai.wire.negotiation.negotiate import negotiate
 from tests.simulator.suites import EVALS, FACTS, TWO_CALLS, answer, body_for, model, user
 
 STREAMED_OR_NOT = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])

@@ -22,11 +22,11 @@ from pytest_eai.records.run import EvalInfo, Measurement, Run
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.task import Grade, Judgement, JudgeQuestion, Task
 from pytest_eai.report.json_report import json_report
-from pytest_eai.scoring.summarize import summarize
 from pytest_eai.store import codec
 from pytest_eai.store.reference_format import SavedReference
 from pytest_eai.store.references import read_reference
 from pytest_eai.store.store import Store
+from pytest_eai.summary.summarize import summarize
 
 FILES = Path(__file__).parent / "format_1"
 REPORT = json.loads((FILES / "report.json").read_bytes())

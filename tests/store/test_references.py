@@ -98,7 +98,7 @@ def test_a_mismatch_names_what_differs(path, model, suite, named):
     assert ";" not in str(caught.value), "only one thing differs"
 
 
-def test_a_narrowed_run_is_compared_only_on_what_it_loaded(path):
+def test_a_partial_run_is_compared_only_on_what_it_loaded(path):
     facts, exam = SUITE.evals
     narrowed = replace(SUITE, evals=(facts, replace(exam, tasks=(), fingerprint="")), judge=None)
     assert read_reference(path, "m", narrowed).date == REFERENCE.date

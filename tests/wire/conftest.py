@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def _quick_and_direct(monkeypatch):
-    monkeypatch.setattr("pytest_eai.wire.waits._FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("pytest_eai.wire.http.waits._FIRST_BACKOFF", 0.001)
     for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)

@@ -1,8 +1,8 @@
 from pytest_eai.records.endpoint import Profile
 from pytest_eai.records.settings import Settings
 from pytest_eai.wire.client import Client
-from pytest_eai.wire.negotiation import negotiate
-from pytest_eai.wire.reader import ReplyReader
+from pytest_eai.wire.negotiation.negotiate import negotiate
+from pytest_eai.wire.reply.reader import ReplyReader
 from tests.wire.server import Response, chunk, serve, stream
 
 QUESTION = [{"role": "user", "content": "What is 4 + 5?"}]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pytest_eai.kinds.exact_answer import ExactAnswer
 from pytest_eai.kinds.lite import reasoning, recall, tools
 from pytest_eai.kinds.lite.drafts import LEVELS, Dice, Family
-from pytest_eai.kinds.task_file import entry_error, narrowed, refuse_unknown_options
+from pytest_eai.kinds.task_file import chosen_tasks, entry_error, refuse_unknown_options
 from pytest_eai.kinds.tool_calls import ToolCalls
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Task
@@ -49,7 +49,7 @@ def _generate(families: Mapping[str, Family], spec: EvalSpec) -> list[Task]:
             draft = families[family](dice, round_ % LEVELS)
         messages = [{"role": "user", "content": draft.prompt}]
         by_prompt[draft.prompt] = Task(task_id, messages, draft.tools, draft.expected, family)
-    return narrowed(list(by_prompt.values()), spec)
+    return chosen_tasks(list(by_prompt.values()), spec)
 
 
 def _options(spec: EvalSpec, default_count: int) -> tuple[object, int]:

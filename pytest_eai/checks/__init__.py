@@ -1,0 +1,1 @@
+"""What a run can ask of an endpoint: a folder for each check, behind `base.Check`."""

@@ -1,0 +1,1 @@
+"""Whether an endpoint computes what the reference computes."""

@@ -1,0 +1,79 @@
+"""The prompts of the token-probability probe. They are open-ended, so that tokens are uncertain.
+
+Any change here changes PROBE_ID, and saved references then have to be measured again.
+"""
+
+from dataclasses import dataclass
+
+from pytest_eai.records.values import JsonObject, digest
+
+VERSION = "1"
+PLAIN_TOKENS = 16
+REASONING_TOKENS = 192  # far enough to get past a reasoning model's stock opening
+
+
+@dataclass(frozen=True)
+class DriftPrompt:
+    id: str
+    text: str
+    tools: tuple[JsonObject, ...] = ()
+
+
+_TEXTS = {
+    "prose": (
+        "Open a story about a ferry pilot.",
+        "Describe the smell of a bakery at dawn.",
+        "Why do people keep diaries?",
+        "Invent a proverb about ladders.",
+        "Write a slogan for a night bus.",
+        "Compare moss and rust.",
+        "What would a glacier complain about?",
+        "Suggest a hobby for a retired spy.",
+        "Argue against umbrellas.",
+        "Write a couplet on a lost glove.",
+    ),
+    "code": (
+        "Write a Python function to merge intervals.",
+        "Name five columns for a SQL table of beehives.",
+        "When is a mutex the wrong tool?",
+        "Write a commit message for a cache bug.",
+        "Give a shell one-liner that tidies logs.",
+        "Why might a Rust program leak memory?",
+    ),
+    "sums": (
+        "Estimate 487 times 63 in your head.",
+        "Is 1147 prime? Say why.",
+        "Make up a word problem about fractions.",
+        "How many bricks are in a chimney? Guess.",
+        "Find a pattern in 3, 8, 18, 38.",
+    ),
+    "languages": (
+        "Décris un marché sous la pluie.",
+        "Warum sammeln Leute Steine?",
+        "Escribe un verso sobre el viento.",
+        "Inventa un nome per una trattoria.",
+        "Опиши зимний лес.",
+        "写一句关于河流的话。",
+    ),
+}
+_TIDE_TOOL: JsonObject = {
+    "type": "function",
+    "function": {
+        "name": "tides",
+        "description": "Tide times",
+        "parameters": {"type": "object", "properties": {"port": {"type": "string"}}},
+    },
+}
+
+PROMPTS = (
+    *(
+        DriftPrompt(f"{subject}-{number}", text)
+        for subject, texts in _TEXTS.items()
+        for number, text in enumerate(texts, 1)
+    ),
+    # It asks for prose: many servers give no probabilities for the tokens of a call.
+    DriftPrompt("tools-1", "Use no tool yet. Why would a sailor want one?", (_TIDE_TOOL,)),
+)
+
+_CONTENT = [[(p.id, p.text, p.tools) for p in PROMPTS], PLAIN_TOKENS, REASONING_TOKENS]
+PROBE_ID = f"{VERSION}-{digest(_CONTENT)[:8]}"

@@ -1,0 +1,1 @@
+"""Short probes that tell what a long run would find broken."""

@@ -1,0 +1,1 @@
+"""The quick gate: a paired sample of the tasks."""

@@ -1,0 +1,255 @@
+"""One endpoint's way through a run: recall, negotiate, send its attempts, probe."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytest_eai.checks.drift.probe import sample_drift
+from pytest_eai.dispatch.background import TaskSet
+from pytest_eai.dispatch.budget import Budget
+from pytest_eai.dispatch.health import Health
+from pytest_eai.dispatch.messages import Finished, Halt, Pause, Start
+from pytest_eai.dispatch.progress import EndpointProgress, Pace
+from pytest_eai.dispatch.result_recorder import ResultRecorder
+from pytest_eai.dispatch.slots import Slots
+from pytest_eai.dispatch.workers import Workers
+from pytest_eai.planning.plan import Plan, Target
+from pytest_eai.records.attempt import AttemptKey, AttemptResult
+from pytest_eai.records.reply import Failure, RequestFailed
+from pytest_eai.records.run import REFERENCE, Measurement
+from pytest_eai.wire.negotiation.negotiate import check_alive, merge_settings, negotiate
+
+
+class EndpointRun:
+    def __init__(
+        self, plan: Plan, target: Target, workers: Workers, recorder: ResultRecorder, budget: Budget
+    ) -> None:
+        self._plan = plan
+        self._target = target
+        self._endpoint = target.endpoint
+        self.name = target.endpoint.name
+        self._workers = workers
+        self._recorder = recorder
+        self._budget = budget
+        self._slots = Slots(target.concurrency)
+        self._health = Health(target.endpoint.retries)
+        self._pace = Pace(plan.expected)
+        self._early_stop = None
+        if plan.run.method == "quick" and plan.run.reference and not plan.run.narrowed:
+            from pytest_eai.checks.quick.plan import EarlyStop  # loads scipy
+
+            self._early_stop = EarlyStop(plan.run.suite, plan.run.reference, plan.run.rules)
+
+        log = recorder.log
+        # What earlier invocations stored, until it is concluded or replaced.
+        self._stored = {result.key: result for result in log.results(self.name)}
+        self._settings = log.settings(self.name)
+        drift = log.drift(self.name)
+        self._drift = drift if drift and drift.in_flight else None  # else its requests failed
+        self._activity = "negotiating"
+        self._stopped: str | None = None
+        self._given_up = self._stopped_early = False
+        self._is_checking = False
+        self._tasks = TaskSet()
+
+    async def run(self) -> None:
+        if self._settings is None or self._to_send():
+            await self._negotiate()
+        missing = self._to_send()
+        self._recall(but=missing)
+        self._activity = "measuring"
+        await self._send_all(missing)
+        await self._probe()
+        self._activity = "done"
+
+    async def cancel(self) -> None:
+        await self._tasks.cancel()
+
+    def observe(self, result: AttemptResult) -> None:
+        """See each of this endpoint's results as it becomes final."""
+        if self._early_stop and not self._stopped and self._early_stop.observe(result):
+            self._stopped_early = True
+            self._halt("The quick gate stopped early: the loss was already beyond doubt.")
+
+    def interrupt(self, reason: str) -> None:
+        if self._activity != "done":
+            self._halt(reason)
+
+    def conclude_the_rest(self) -> None:
+        """Every item needs a result, even one that was never sent."""
+        for key in self._target.attempts:
+            if key not in self._recorder.concluded:
+                known = self._recorder.awaiting_judge.get(key) or self._stored.get(key)
+                self._recorder.conclude(known or self._skipped(key))
+
+    def measurement(self, planned: Measurement) -> Measurement:
+        """All but the results, which reach the summary through the test reports."""
+        return replace(
+            planned,
+            settings=self._settings,
+            drift=self._drift,
+            stopped=self._stopped,
+            given_up=self._given_up,
+            stopped_early=self._stopped_early,
+        )
+
+    def progress(self) -> EndpointProgress:
+        slots = self._slots
+        return EndpointProgress(
+            self.name,
+            self._activity,
+            self._stopped,
+            slowed_to=slots.limit if slots.limit < slots.most else None,
+            seconds_left=self._pace.seconds_left(slots.limit),
+        )
+
+    def _to_send(self) -> list[AttemptKey]:
+        """A wrong answer is never drawn again, nor is a reply that only waits for the judge."""
+
+        def is_answered(result: AttemptResult | None) -> bool:
+            if result is None or result.outcome in ("errored", "skipped"):
+                return False
+            return result.outcome != "ungraded" or result.cause is None
+
+        return [key for key in self._target.attempts if not is_answered(self._stored.get(key))]
+
+    async def _negotiate(self) -> None:
+        needs_tools = self._plan.run.method == "drift" or any(
+            task.tools for task in self._plan.tasks.values()
+        )
+        try:
+            settings = await negotiate(self._endpoint, self._plan.profile, tools=needs_tools)
+        except RequestFailed as error:
+            self._give_up(error.failure, str(error.failure))
+            return
+        with self._recorder.storing():
+            if not self._recorder.log.negotiated(self.name, settings):
+                self._stored, self._drift, self._settings = {}, None, None
+        # An earlier invocation's settings also hold what its later refusals taught.
+        self._settings = self._settings or settings
+
+    def _recall(self, but: Sequence[AttemptKey]) -> None:
+        to_send = set(but)
+        # In the order that they ended, in which the quick gate's early stop saw them.
+        for key in [key for key in self._stored if key not in to_send]:
+            result, question = self._stored.pop(key), None
+            if result.outcome == "ungraded":
+                with self._recorder.storing():
+                    question = self._recorder.log.unjudged(key)
+            if question:
+                self._recorder.send_to_judge(result, question)
+            else:
+                self._recorder.conclude(result)
+
+    async def _send_all(self, keys: Sequence[AttemptKey]) -> None:
+        self._pace.expect(keys)
+        for key in keys:
+            await self._budget.reserve(key)
+            await self._slots.acquire()
+            self._tasks.raise_error()
+            if not self._may_send():
+                self._slots.release()
+                self._budget.settle(self._skipped(key))
+                break
+            self._tasks.start(self._attempt(key))
+        await self._tasks.join()
+
+    def _may_send(self) -> bool:
+        if self._recorder.store_problem:
+            self._stop(self._recorder.store_problem)
+        elif self._budget.is_spent and (self._endpoint.price or self._plan.run.judge_price):
+            self._stop(self._budget.reason)
+        return self._stopped is None
+
+    async def _attempt(self, key: AttemptKey) -> None:
+        assert self._settings is not None
+        task = self._plan.tasks[key.eval, key.task]
+        start = Start(key, self._plan.kinds[key.eval].name, task, self._settings)
+        cuts, successes = self._slots.cuts, self._health.successes
+
+        async def wait_out(wait: float, asked: bool) -> bool:
+            nonlocal cuts, successes
+            can_slow_down = self._slots.limit > 1 or cuts != self._slots.cuts
+            self._slots.slow_down(wait, cuts)
+            self._workers.broadcast(Pause(self.name, wait))
+            self._slots.release()
+            await self._slots.acquire(first=True)
+            progressing = self._health.is_progressing(
+                successes, can_slow_down=can_slow_down, asked=asked
+            )
+            cuts, successes = self._slots.cuts, self._health.successes
+            await self._check_health()
+            return progressing
+
+        self._pace.started(key)
+        try:
+            finished, worker = await self._workers.run(start, wait_out, self._may_send)
+            self._budget.settle(finished.result)
+            self._pace.ended(finished.result)
+            self._learn_from(finished)
+            # Stored before its slot is given to another, so a kill loses only what is in flight.
+            if finished.result.outcome != "skipped":
+                self._recorder.record(finished, task, worker)
+            await self._check_health()
+        finally:
+            self._slots.release()
+
+    def _learn_from(self, finished: Finished) -> None:
+        if finished.learned and self._settings:
+            self._settings = merge_settings(self._settings, finished.learned)
+            with self._recorder.storing():
+                self._recorder.log.update_settings(self.name, self._settings)
+        if finished.fatal:
+            self._give_up(finished.fatal, finished.result.problem)
+        elif finished.result.outcome == "errored":
+            self._health.errored()
+        elif finished.result.cause != "harness" and finished.result.outcome != "skipped":
+            self._health.succeeded()
+            self._slots.succeeded()
+
+    async def _check_health(self) -> None:
+        """Called by the holder of a slot, so that the check stays within the limit."""
+        if self._stopped or self._is_checking or not self._health.is_doubtful:
+            return
+        assert self._settings is not None
+        self._is_checking = True
+        self._slots.hold()
+        successes = self._health.successes
+        failure = await check_alive(self._endpoint, self._settings)
+        # Our own long attempts may be what fills the account's limit.
+        is_only_busy = failure and failure.cause == "rate-limit" and self._slots.active > 1
+        if failure and not is_only_busy and self._health.successes == successes:
+            self._give_up(failure, f"The endpoint stopped answering: {failure}")
+        self._health.cleared()
+        self._is_checking = False
+        self._slots.unhold()
+
+    def _stop(self, reason: str) -> None:
+        """Start nothing more. Attempts under way go on."""
+        if self._stopped is None:
+            self._stopped = reason
+            self._slots.open()
+
+    def _give_up(self, failure: Failure, reason: str) -> None:
+        self._given_up |= self._stopped is None
+        # A server that turns new requests away still finishes, and bills, those that it took.
+        self._halt(reason, await_replies=failure.cause in ("key", "credit", "not-found"))
+
+    def _halt(self, reason: str, *, await_replies: bool = False) -> None:
+        self._workers.broadcast(Halt(self.name, await_replies))
+        self._stop(reason)
+
+    async def _probe(self) -> None:
+        if self._drift or self._stopped or self._plan.run.narrowed or self._settings is None:
+            return
+        self._activity = "probing"
+        self._drift = await sample_drift(
+            self._endpoint,
+            self._settings,
+            concurrency=self._slots.limit,
+            as_reference=self.name == REFERENCE,
+        )
+        with self._recorder.storing():
+            self._recorder.log.save_drift(self.name, self._drift)
+
+    def _skipped(self, key: AttemptKey) -> AttemptResult:
+        return AttemptResult(key, "skipped", problem=self._stopped or "")

@@ -1,0 +1,115 @@
+"""Where finished attempts go: into the store, past the judge, and on to be reported."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pytest_eai.dispatch.background import TaskSet
+from pytest_eai.dispatch.budget import Budget
+from pytest_eai.dispatch.messages import Finished
+from pytest_eai.dispatch.progress import JudgePace
+from pytest_eai.records.attempt import AttemptKey, AttemptResult, Outcome
+from pytest_eai.records.errors import StoreError
+from pytest_eai.records.task import Judgement, JudgeQuestion, Task
+from pytest_eai.store.run_log import RunLog
+
+if TYPE_CHECKING:
+    from pytest_eai.judge.client import Judge
+
+# One ungraded reply already calls for --eai-resume, so a judge that is down is not waited for.
+JUDGE_FAILURES_IN_A_ROW = 16
+
+_JUDGED: dict[bool | None, Outcome] = {True: "correct", False: "wrong", None: "ungraded"}
+
+
+class ResultRecorder:
+    def __init__(
+        self,
+        log: RunLog,
+        judge: "Judge | None",
+        budget: Budget,
+        announce: Callable[[AttemptResult, str | None], None],
+    ) -> None:
+        self.log = log
+        self._judge = judge
+        self._budget = budget
+        self._announce = announce
+        self.concluded: dict[AttemptKey, AttemptResult] = {}
+        self.awaiting_judge: dict[AttemptKey, AttemptResult] = {}
+        self.judging = TaskSet()
+        self.judge_pace = JudgePace()
+        self.store_problem: str | None = None
+        self.judge_problem: str | None = None  # why it was given up
+        self._judge_failures = 0
+
+    @contextmanager
+    def storing(self) -> Iterator[None]:
+        """A store that fails ends the spending, but what is in hand is still reported."""
+        try:
+            yield
+        except StoreError as error:
+            self.store_problem = self.store_problem or str(error)
+
+    def record(self, finished: Finished, task: Task, worker: str | None) -> None:
+        with self.storing():
+            self.log.save_attempt(finished.result, task, finished.transcript, finished.grading)
+        if isinstance(finished.grading, JudgeQuestion):
+            self.send_to_judge(finished.result, finished.grading, worker)
+        else:
+            self.conclude(finished.result, worker)
+
+    def send_to_judge(
+        self, result: AttemptResult, question: JudgeQuestion, worker: str | None = None
+    ) -> None:
+        self.awaiting_judge[result.key] = result
+        self.judge_pace.asked()
+        if self.judge_problem:
+            self._leave_ungraded(result, self.judge_problem)
+        else:
+            self.judging.start(self._grade(result, question, worker))
+
+    def conclude(self, result: AttemptResult, worker: str | None = None) -> None:
+        self.concluded[result.key] = result
+        self._announce(result, worker)
+
+    async def _grade(
+        self, result: AttemptResult, question: JudgeQuestion, worker: str | None
+    ) -> None:
+        assert self._judge is not None
+        judgement = await self._judge.grade(question)
+        self._budget.judged(judgement)
+        if self.judge_problem:  # it came in as the judge was given up
+            return
+        self._record_judgement(result, judgement, worker)
+        self._judge_failures = self._judge_failures + 1 if judgement.correct is None else 0
+        if judgement.fatal or self._judge_failures >= JUDGE_FAILURES_IN_A_ROW:
+            self.judge_problem = judgement.problem
+            self.judging.abandon()
+            for waiting in list(self.awaiting_judge.values()):
+                self._leave_ungraded(waiting, judgement.problem)
+
+    def _leave_ungraded(self, result: AttemptResult, problem: str) -> None:
+        self._record_judgement(result, Judgement(None, "It was given up.", problem), None)
+
+    def _record_judgement(
+        self, result: AttemptResult, judgement: Judgement, worker: str | None
+    ) -> None:
+        graded = _graded(result, judgement)
+        with self.storing():
+            self.log.save_judgement(graded, judgement)
+        del self.awaiting_judge[result.key]
+        self.judge_pace.answered()
+        self.conclude(graded, worker)
+
+
+def _graded(result: AttemptResult, judgement: Judgement) -> AttemptResult:
+    usage = judgement.usage
+    return replace(
+        result,
+        outcome=_JUDGED[judgement.correct],
+        problem=judgement.problem,
+        judge_input_tokens=result.judge_input_tokens + (usage.prompt_tokens or 0),
+        judge_output_tokens=result.judge_output_tokens + (usage.completion_tokens or 0),
+        simulated=result.simulated or judgement.simulated,
+    )

@@ -1,1 +1,0 @@
-"""Short checks that are not evals: preflight and token drift."""

@@ -1,1 +1,0 @@
-"""Short checks that tell what a long run would find broken."""

@@ -1,0 +1,130 @@
+"""Why results cannot carry a verdict, and what to do about it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from pytest_eai.records.attempt import Outcome
+from pytest_eai.records.run import Measurement, Run
+from pytest_eai.records.words import commonest, listed, sentence
+from pytest_eai.scoring.eval_results import GRADED, EvalResults, results_of
+
+ERROR_BUDGET_PERCENT = 2
+
+ObstacleKind = Literal["missing", "skipped", "ungraded", "errors", "copies", "repeats", "zero"]
+FIXED_BY_RESUMING: tuple[ObstacleKind, ...] = ("skipped", "ungraded", "errors")
+
+
+class Obstacle(NamedTuple):
+    kind: ObstacleKind
+    fact: str  # a clause on one eval
+    remedy: str
+
+
+def obstacles_in(scored: EvalResults, *, needs_repeats: bool = True) -> Iterator[Obstacle]:
+    """The most basic first."""
+    name = scored.info.name
+    where = " at the reference" if scored.is_reference else ""
+    if not scored.repeats:
+        yield Obstacle("missing", f"{name} was not run{where}", "A verdict needs the whole suite.")
+        return
+
+    def portion(outcome: Outcome) -> str:
+        return f"{scored.counts[outcome]:,} of {len(scored.results):,} {name} attempts{where}"
+
+    def because(outcome: Outcome) -> str:
+        return sentence(commonest(r.problem for r in scored.results if r.outcome == outcome))
+
+    if scored.counts["skipped"]:
+        cause = scored.stopped or because("skipped") or "Run again with --eai-resume to send them."
+        yield Obstacle("skipped", f"{portion('skipped')} were not measured", sentence(cause))
+    if scored.counts["ungraded"]:
+        remedy = f"That is not the endpoint's loss: {_how_to_grade(scored)}."
+        yield Obstacle(
+            "ungraded", f"{portion('ungraded')} are ungraded", _both(because("ungraded"), remedy)
+        )
+    if over_error_budget(scored.counts["errored"], len(scored.results)):
+        remedy = f"The budget is {ERROR_BUDGET_PERCENT}%: --eai-resume sends them again."
+        yield Obstacle("errors", f"{portion('errored')} errored", _both(because("errored"), remedy))
+        return  # what is left of it says little
+    if scored.mostly_copies:
+        yield Obstacle(
+            "copies",
+            f"{len(scored.copies):,} of {scored.long_replies:,} long {name} replies{where} "
+            "are copies from repeat to repeat",
+            "The interval then means nothing: turn off response caching, and sample at a "
+            "temperature above 0.",
+        )
+    if needs_repeats and scored.complete and len(scored.repeat_scores) < 2:
+        yield Obstacle(
+            "repeats",
+            f"{name} has fewer than two repeats{where}",
+            "An interval needs two or more: raise --eai-repeats.",
+        )
+    if scored.is_reference and scored.complete and not scored.counts["correct"]:
+        yield Obstacle(
+            "zero",
+            f"{name} scores 0 at the reference",
+            "There is no ratio to 0: check the reference, or use tasks that the model can solve.",
+        )
+
+
+def _how_to_grade(scored: EvalResults) -> str:
+    if any(result.cause == "harness" for result in scored.results):
+        return "fix the task or the eval's kind, and run again"
+    return "--eai-resume grades them"
+
+
+def over_error_budget(errored: int, attempts: int) -> bool:
+    return errored > 1 and 100 * errored > ERROR_BUDGET_PERCENT * attempts
+
+
+def explain(obstacles: Sequence[Obstacle]) -> str | None:
+    """Obstacles with one remedy share a sentence."""
+    facts: dict[str, list[str]] = {}
+    for obstacle in obstacles:
+        facts.setdefault(obstacle.remedy, []).append(obstacle.fact)
+    # Why an endpoint was stopped is often a clause, not a sentence.
+    sentences = (
+        f"{listed(found)}{':' if remedy[0].islower() else '.'} {remedy}"
+        for remedy, found in facts.items()
+    )
+    return " ".join(sentences) or None
+
+
+def reference_problem(run: Run) -> str | None:
+    """Why the run's reference must not be saved."""
+    reference = run.reference
+    if reference is None:
+        return "The run has no reference."
+    if run.narrowed:
+        return "The run is partial, and a saved reference must hold the whole suite."
+    if not run.suite.evals:  # a drift run: the probe is all that the file would hold
+        if reference.drift is None:
+            return sentence(reference.stopped or "The drift probe was not sent")
+        if reference.drift.problem:
+            return sentence(f"It gave no token probabilities: {reference.drift.problem}")
+    by_eval = [results_of(info, reference, is_reference=True) for info in run.suite.evals]
+    unfit = (*FIXED_BY_RESUMING, "missing", "copies")
+    obstacles = [
+        found for scored in by_eval for found in obstacles_in(scored) if found.kind in unfit
+    ]
+    if obstacles:
+        return explain(obstacles)
+    if run.expects_reasoning and lacks_reasoning(reference):
+        return (
+            "The reference does not reason, though the model's profile expects it to. Turn on "
+            "thinking and the reasoning parser there."
+        )
+    return None
+
+
+def lacks_reasoning(measurement: Measurement) -> bool:
+    """No graded reply had reasoning, as text or as a token count."""
+    graded = [result.evidence for result in measurement.results if result.outcome in GRADED]
+    if not graded:
+        return measurement.settings is not None and measurement.settings.reasons is False
+    return not any(evidence.reasoning_chars or evidence.reasoning_tokens for evidence in graded)
+
+
+def _both(cause: str, remedy: str) -> str:
+    return f"Most often: {cause} {remedy}" if cause else remedy

@@ -1,0 +1,39 @@
+"""An eval's results beside the reference's on the same tasks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from pytest_eai.records.attempt import AttemptKey, AttemptResult
+from pytest_eai.scoring.eval_results import GRADED, EvalResults
+from pytest_eai.stats.paired import Baseline, selected_baseline
+
+
+@dataclass(frozen=True)
+class Pairing:
+    own: EvalResults
+    reference: EvalResults | None
+    selected: bool = False  # only tasks that the reference solved were asked
+
+    @cached_property
+    def baselines(self) -> dict[str, Baseline]:
+        """For each task that counts on both sides, what the endpoint is held to."""
+        theirs = self.reference.tallies if self.reference else {}
+        return {
+            task: selected_baseline(*theirs[task]) if self.selected else Baseline(theirs[task].rate)
+            for task, ours in self.own.tallies.items()
+            if ours.of and task in theirs and theirs[task].of
+        }
+
+    @cached_property
+    def choosers(self) -> set[AttemptKey]:
+        """The reference's right answers without which their task would not have been asked."""
+        rows = self.reference.rows.values() if self.reference and self.selected else ()
+        hits = ([result.key for result in row if result.outcome == "correct"] for row in rows)
+        return {keys[0] for keys in hits if len(keys) == 1}
+
+    def graded(self, task: str) -> list[AttemptResult]:
+        return [result for result in self.own.rows[task] if result.outcome in GRADED]
+
+    def graded_at_reference(self, task: str) -> list[AttemptResult]:
+        row = self.reference.rows.get(task, ()) if self.reference else ()
+        return [result for result in row if result.outcome in GRADED]

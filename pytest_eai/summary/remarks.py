@@ -1,0 +1,107 @@
+"""What every report must say about a measurement, apart from the endpoint's faults."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from pytest_eai.records.run import Measurement, Run
+from pytest_eai.records.words import counted, listed, sentence
+from pytest_eai.scoring.comparison import Comparison
+from pytest_eai.scoring.obstacles import lacks_reasoning
+
+_SOURCES_SHOWN = 4
+
+
+def run_remarks(run: Run) -> Iterator[str]:
+    if run.method == "drift":
+        yield "This compares token probabilities. It shows a difference, never a loss of accuracy."
+    elif run.suite.role == "smoke":
+        yield f"The {run.suite.name} suite is a smoke check, not the Index."
+    if run.method == "quick":
+        yield (
+            "This is a quick gate, not the Index: a one-sided test, task by task, on the tasks "
+            "that the reference solved."
+        )
+    if run.narrowed:
+        yield "The run covers only a part of the suite, so it gates nothing."
+    if run.method == "index":
+        yield from _repeat_remarks(run)
+    if run.reference:
+        yield from _reference_remarks(run, run.reference)
+    elif run.method != "drift":
+        yield "There is no reference: scores are shown, but no ratio or verdict."
+
+
+def endpoint_remarks(measurement: Measurement, comparison: Comparison) -> Iterator[str]:
+    if comparison.verdict in ("within", "above"):
+        for name, summary in comparison.evals.items():
+            if summary.verdict == "below" and summary.ratio:
+                yield (
+                    f"{name} is significantly below, at {summary.ratio.value:.1%} of the "
+                    "reference, although the composite is not."
+                )
+    if measurement.stopped_early:
+        yield "The figures rest on the attempts that had ended, which lean to short replies."
+    sources = Counter(filter(None, (result.evidence.served_by for result in measurement.results)))
+    if len(sources) > 1:
+        yield _varying_sources(sources)
+    retried = [result.retries for result in measurement.results if result.retries]
+    if retried:
+        yield (
+            f"{len(retried):,} of {counted(len(measurement.results), 'attempt')} needed retries "
+            f"({sum(retried):,} in all). Drawing a broken reply again favours short ones."
+        )
+
+
+def _repeat_remarks(run: Run) -> Iterator[str]:
+    ours = run.endpoints[0].repeats if run.endpoints else None
+    theirs = run.reference.repeats if run.reference else None
+    if ours and (changed := _other_repeats(run, ours)):
+        yield f"Not the suite's own repeat counts: {changed}."
+    if theirs and (changed := _other_repeats(run, theirs)):
+        same_as_ours = ours and all(theirs.get(name) == count for name, count in ours.items())
+        if not same_as_ours:
+            yield f"The reference has other repeat counts than the suite's own: {changed}."
+
+
+def _other_repeats(run: Run, repeats: dict[str, int]) -> str:
+    return ", ".join(
+        f"{info.name} {repeats[info.name]} (suite: {info.repeats})"
+        for info in run.suite.evals
+        if repeats.get(info.name, info.repeats) != info.repeats
+    )
+
+
+def _reference_remarks(run: Run, reference: Measurement) -> Iterator[str]:
+    if reference.settings and reference.settings.fallbacks:
+        changes = listed(
+            f"{fallback.setting} {fallback.used} instead of {fallback.wanted}"
+            for fallback in reference.settings.fallbacks
+        )
+        yield (
+            f"The reference itself needed a fallback ({changes}). A weakened reference flatters "
+            "every endpoint."
+        )
+    problem = reference.drift.problem if reference.drift else None
+    if problem and not _every_drift_line_says(problem, run):
+        yield sentence(f"The reference gave no token probabilities: {problem}")
+    if run.expects_reasoning and lacks_reasoning(reference):
+        yield (
+            "The reference does not reason, though the model's profile expects it to. That "
+            "flatters every endpoint."
+        )
+
+
+def _every_drift_line_says(problem: str, run: Run) -> bool:
+    """An endpoint's line gives its own problem, or else the reference's."""
+    samples = [endpoint.drift for endpoint in run.endpoints]
+    return bool(samples) and all(sample and sample.problem in (None, problem) for sample in samples)
+
+
+def _varying_sources(sources: Counter[str]) -> str:
+    shown = [f"{name} ({count:,})" for name, count in sources.most_common(_SOURCES_SHOWN)]
+    if len(sources) > _SOURCES_SHOWN:
+        shown.append(counted(len(sources) - _SOURCES_SHOWN, "other"))
+    return (
+        f"Replies came from varying providers or models: {listed(shown)}. The result is for that "
+        "mix. On a router, pin one with provider.only and allow_fallbacks: false in extra_body."
+    )

@@ -1,0 +1,130 @@
+"""From a run's raw results to the one value that every report is rendered from."""
+
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from pytest_eai.checks.drift.compare import compare_drift
+from pytest_eai.checks.quick import verdict as quick_gate
+from pytest_eai.diagnosis.notes import diagnose
+from pytest_eai.records.run import Measurement, Run
+from pytest_eai.records.summary import DriftSummary, EndpointSummary, Spend, Summary
+from pytest_eai.records.words import sentence
+from pytest_eai.scoring import index
+from pytest_eai.scoring.comparison import Comparison, obstacles_of
+from pytest_eai.scoring.eval_results import EvalResults, results_of
+from pytest_eai.scoring.obstacles import FIXED_BY_RESUMING
+from pytest_eai.scoring.pairing import Pairing
+from pytest_eai.scoring.spend import judge_spend_of, spend_of
+from pytest_eai.summary.remarks import endpoint_remarks, run_remarks
+
+
+def summarize(run: Run, now: datetime | None = None) -> Summary:
+    reference = run.reference
+    references = [
+        results_of(info, reference, is_reference=True) for info in run.suite.evals if reference
+    ]
+    everyone = [reference, *run.endpoints] if reference else run.endpoints
+    return Summary(
+        model=run.model,
+        suite=run.suite,
+        method=run.method,
+        simulated=any(measurement.simulated for measurement in everyone),
+        build=run.build,
+        reference=_reference_summary(run, reference, references) if reference else None,
+        endpoints=tuple(_endpoint_summary(run, endpoint, references) for endpoint in run.endpoints),
+        made=now or datetime.now(timezone.utc),
+        rules=run.rules,
+        remarks=tuple(run_remarks(run)),
+        judge_spend=_judge_spend(run),
+        run_id=run.id,
+        sittings=run.sittings,
+    )
+
+
+def describe(
+    measurement: Measurement, comparison: Comparison, drift: DriftSummary | None = None
+) -> EndpointSummary:
+    """Adds the diagnosis, and what is known of the endpoint, to a comparison."""
+    notes, gap = diagnose(measurement, comparison.pairings, comparison.ratio, drift)
+    obstacles = [found for pairing in comparison.pairings for found in obstacles_of(pairing)]
+    resumable = any(obstacle.kind in FIXED_BY_RESUMING for obstacle in obstacles)
+    return EndpointSummary(
+        name=measurement.name,
+        date=measurement.date,
+        verdict=comparison.verdict,
+        reason=comparison.reason,
+        gate=comparison.gate if measurement.gated else "off",
+        index=comparison.index,
+        ratio=comparison.ratio,
+        evals=comparison.evals,
+        notes=notes,
+        remarks=tuple(endpoint_remarks(measurement, comparison)),
+        gap=gap,
+        drift=drift,
+        detectable_loss=comparison.detectable_loss,
+        repeats_needed=comparison.repeats_needed,
+        p_value=comparison.p_value,
+        settings=_settings_sent(measurement, probe_only=not comparison.evals),
+        spend=spend_of(measurement.results, measurement.price, measurement.drift),
+        setup=measurement.setup,
+        hosted=measurement.hosted,
+        saved_in=measurement.saved_in,
+        simulated=measurement.simulated,
+        unfinished=comparison.verdict == "none" and resumable,
+    )
+
+
+def _reference_summary(
+    run: Run, reference: Measurement, references: list[EvalResults]
+) -> EndpointSummary:
+    pairings = [Pairing(scored, None) for scored in references]
+    comparison = index.compare(pairings, run.rules, partial=run.narrowed)
+    summary = describe(replace(reference, gated=False), comparison)
+    if reference.drift is None:
+        return summary
+    # Hidden sampling shows without a comparison, and a reference can have it too.
+    return replace(summary, notes=summary.notes + compare_drift(reference.drift, None, None).notes)
+
+
+def _endpoint_summary(
+    run: Run, endpoint: Measurement, references: list[EvalResults]
+) -> EndpointSummary:
+    drift = None
+    if endpoint.drift:
+        theirs = run.reference.drift if run.reference else None
+        drift = compare_drift(endpoint.drift, theirs, run.rules.max_drift)
+    if run.method == "drift":
+        comparison = _drift_comparison(endpoint, drift)
+    elif run.method == "quick" and references:
+        comparison = quick_gate.compare(endpoint, references, run.rules, partial=run.narrowed)
+    else:
+        by_eval = {scored.info.name: scored for scored in references}
+        pairings = [Pairing(results_of(e, endpoint), by_eval.get(e.name)) for e in run.suite.evals]
+        comparison = index.compare(pairings, run.rules, partial=run.narrowed)
+    return describe(endpoint, comparison, drift)
+
+
+def _drift_comparison(endpoint: Measurement, drift: DriftSummary | None) -> Comparison:
+    """Drift says "different" and never "worse", so a failure carries no verdict."""
+    if drift is None:
+        reason = sentence(endpoint.stopped or "The probe was not sent")
+        return Comparison((), {}, "none", "undecided", reason)
+    if drift.gate == "pass":
+        return Comparison((), {}, "within", "pass", None)
+    return Comparison((), {}, "none", drift.gate, drift.text)
+
+
+def _judge_spend(run: Run) -> Spend | None:
+    if not any(info.judged for info in run.suite.evals):
+        return None
+    live = [m for m in (run.reference, *run.endpoints) if m and not m.saved_in]
+    return judge_spend_of((result for m in live for result in m.results), run.judge_price)
+
+
+def _settings_sent(measurement: Measurement, *, probe_only: bool) -> dict[str, str]:
+    if measurement.settings is None:
+        return {}
+    shown = measurement.settings.shown()
+    if probe_only:  # of what was negotiated, the probe keeps only the effort
+        return {"temperature": "0", "reasoning_effort": shown["reasoning_effort"]}
+    return shown

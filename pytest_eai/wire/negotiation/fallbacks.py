@@ -1,0 +1,115 @@
+"""The settings that an endpoint may refuse, and what each can fall back to."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pytest_eai.records.settings import Fallback, Settings
+
+OUTPUT = "output tokens"
+
+_EFFORTS = ("max", "xhigh", "high", "medium", "low", None)
+_REPLAYS = ("same", "reasoning_content", "reasoning", "none")
+
+
+@dataclass(frozen=True)
+class FallbackRule:
+    field: str  # of Settings
+    named_by: str  # a pattern for the words that may mean it. They are a hint, and prove nothing
+    below: Callable[[Any], Sequence[Any]]  # what can follow a value, the closest first
+    # Its name in a Fallback. None for a mere spelling.
+    setting: str | None = None
+
+    def value(self, settings: Settings) -> Any:
+        return getattr(settings, self.field)
+
+    def turned(self, settings: Settings, value: Any) -> Settings:
+        return replace(settings, **{self.field: value})
+
+    def steps(self, settings: Settings) -> list[Settings]:
+        return [self.turned(settings, value) for value in self.below(self.value(settings))]
+
+    def is_named_in(self, words: str) -> bool:
+        return re.search(self.named_by, words, re.IGNORECASE) is not None
+
+    def fallback(self, wanted: Settings, used: Settings, refusal: str) -> Fallback | None:
+        if self.setting is None:
+            return None
+        before, after = self._shown(wanted), self._shown(used)
+        return Fallback(self.setting, before, after, refusal) if before != after else None
+
+    def _shown(self, settings: Settings) -> str:
+        sent = self.value(settings) not in ({}, "none")
+        return settings.shown().get(self.setting or "", "sent" if sent else "not sent")
+
+
+def _down_to(last: object) -> Callable[[Any], Sequence[Any]]:
+    return lambda value: [] if value == last else [last]
+
+
+def _ladder(*values: object) -> Callable[[Any], Sequence[Any]]:
+    return lambda value: values[values.index(value) + 1 :] if value in values else values[-1:]
+
+
+STREAM = FallbackRule("stream", r"\bstream(?!_options)", _down_to(False), "streaming")
+SPELLING = FallbackRule(
+    "output_field", "max_(?:completion_)?tokens", _down_to("max_completion_tokens")
+)
+REPLAY = FallbackRule(
+    "replay_field",
+    r"reasoning_(?:content|details|text)|passed back|messages\W.{0,40}reasoning",
+    _ladder(*_REPLAYS),
+    "reasoning replay",
+)
+# No server needs these, so a request without any of them is the likeliest to be accepted.
+OPTIONAL = (
+    FallbackRule(
+        "reasoning_effort",
+        r"effort|reasoning(?!_[cdt])|thinking|harmony|unknown variant|\bx?high\b",
+        _ladder(*_EFFORTS),
+        "reasoning_effort",
+    ),
+    FallbackRule(
+        "reasoning_switch", "thinking|chat_template_kwargs", _down_to({}), "reasoning switch"
+    ),
+    FallbackRule("temperature", "temperature", _down_to(None), "temperature"),
+    FallbackRule("top_p", "top[_ ]p", _down_to(None), "top_p"),
+    FallbackRule(
+        "strict", "strict|additionalProperties|invalid schema", _down_to(False), "strict tools"
+    ),
+    FallbackRule("tool_choice", "tool[_ ]choice", _down_to(False), "tool_choice"),
+    FallbackRule("stream_options", "stream_options|include_usage", _down_to(False)),
+)
+# The dearest first. Where two settings exclude each other, the earlier one is kept.
+VALUED = (*OPTIONAL[:-1], STREAM, OPTIONAL[-1])
+FALLBACK_RULES = (*VALUED, REPLAY, SPELLING)
+
+
+def with_fallback(settings: Settings, fallback: Fallback | None) -> Settings:
+    """A setting has one Fallback, from what was first wanted to what is used now."""
+    if fallback is None:
+        return settings
+    fallbacks = {known.setting: known for known in settings.fallbacks}
+    first = fallbacks.get(fallback.setting, fallback)
+    fallbacks[fallback.setting] = replace(fallback, wanted=first.wanted)
+    return replace(settings, fallbacks=tuple(fallbacks.values()))
+
+
+def merge_settings(current: Settings, learned: Settings) -> Settings:
+    """Fold one slot's later fallbacks into the shared settings. None is ever undone."""
+    result = current
+    taken: set[str | None] = set()
+    for rule in FALLBACK_RULES:
+        if rule.value(learned) in rule.below(rule.value(current)):
+            result = rule.turned(result, rule.value(learned))
+            taken.add(rule.setting)
+    outputs = (current.max_output_tokens, learned.max_output_tokens)
+    output = None if None in outputs else min(filter(None, outputs))
+    if output != current.max_output_tokens:
+        taken.add(OUTPUT)
+    for fallback in learned.fallbacks:
+        if fallback.setting in taken:
+            result = with_fallback(result, fallback)
+    windows = filter(None, (current.context_window, learned.context_window))
+    return replace(result, max_output_tokens=output, context_window=min(windows, default=None))

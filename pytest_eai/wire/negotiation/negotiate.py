@@ -1,0 +1,203 @@
+"""Settles an endpoint's settings before its tasks. It looks only at what is accepted."""
+
+from contextlib import aclosing
+from dataclasses import replace
+
+from pytest_eai.records.endpoint import Endpoint, Profile
+from pytest_eai.records.reply import Failure, Reply, RequestFailed, ToolCall
+from pytest_eai.records.settings import Settings
+from pytest_eai.records.values import JsonObject
+from pytest_eai.wire import limits
+from pytest_eai.wire.http.receiver import SendResult
+from pytest_eai.wire.http.sender import Sender, SleepingPacer
+from pytest_eai.wire.negotiation.fallback_search import settle
+from pytest_eai.wire.negotiation.fallbacks import merge_settings
+from pytest_eai.wire.negotiation.variants import was_answered
+from pytest_eai.wire.request import Prompt, asked_output
+
+__all__ = ["ask_as_settled", "check_alive", "merge_settings", "negotiate"]
+
+_RATE_LIMIT_GRACE = 20.0
+_LONGEST_WAIT = 120.0
+
+# Short to answer, yet enough of a problem for a model that reasons only when it must.
+_QUESTION: list[JsonObject] = [
+    {"role": "user", "content": "What is 17 times 23? Reply with the number alone."}
+]
+# An open schema with an optional parameter, as most tasks have: some servers refuse it as strict.
+_TOOL: JsonObject = {
+    "type": "function",
+    "function": {
+        "name": "save_note",
+        "description": "Save a note.",
+        "parameters": {
+            "type": "object",
+            "properties": {"text": {"type": "string"}, "title": {"type": "string"}},
+            "required": ["text"],
+        },
+    },
+}
+_REMEDIES = {
+    "connection": "Check base_url, that the server is up, and any proxy",
+    "rate-limit": "Try again later, or raise the account's limit",
+    "stall": "Check the server's load, or raise stall_timeout",
+    "refused": "No setting that was left out helped. Check model and extra_body",
+    "context-limit": "Not even a tiny prompt fits. Check the server's context size",
+}
+_OTHER_REMEDY = "Check the server's log, and that base_url is a chat-completions API"
+
+
+async def negotiate(endpoint: Endpoint, profile: Profile, *, tools: bool = True) -> Settings:
+    """Raises RequestFailed, with the cause and the remedy, if the endpoint cannot be measured."""
+    probed = replace(endpoint, stall_timeout=endpoint.stall_timeout or limits.SMALL_REPLY_SECONDS)
+    sender = Sender(probed, SleepingPacer(_RATE_LIMIT_GRACE), _LONGEST_WAIT, first_contact=True)
+    async with aclosing(sender):
+        return await _Negotiation(sender, _wanted(endpoint, profile), tools=tools).run(profile)
+
+
+async def check_alive(endpoint: Endpoint, settings: Settings) -> Failure | None:
+    """Why nothing more should be sent to this endpoint, or None if it still answers.
+
+    A rate limit that outlasts one wait is a failure too. Whether its own requests in flight
+    explain that is for the caller to say.
+    """
+    timeouts = min(endpoint.stall_timeout or limits.ALIVE_SECONDS, limits.ALIVE_SECONDS)
+    probed = replace(endpoint, stall_timeout=timeouts, retries=1)
+    async with aclosing(Sender(probed, SleepingPacer(), limits.ALIVE_SECONDS)) as sender:
+        brief = replace(settings, max_output_tokens=limits.SMALL_OUTPUT, finish_reasons=False)
+        _, outcome = await settle(sender, Prompt(endpoint, _QUESTION), brief)
+        if outcome.trouble is not None and outcome.trouble.cause == "refused":
+            outcome = await ask_as_settled(sender, settings)  # it may refuse so small an output
+    failure = sender.failure(outcome)
+    if failure is None or was_answered(outcome):
+        return None
+    wait = outcome.trouble.wait if outcome.trouble else None
+    if failure.cause == "rate-limit" and wait and wait > limits.RETRY_AFTER_SECONDS:
+        # No request in flight explains so long a wait: the quota is spent.
+        message = f"its quota is spent, and it asks for a wait of {wait / 60:,.0f} minutes"
+        return replace(failure, effect="fatal", cause="credit", message=message)
+    return _fatal(failure)
+
+
+async def ask_as_settled(sender: Sender, settings: Settings) -> SendResult:
+    """One tiny prompt with the tasks' own settings, heard only to its first token."""
+    request = Prompt(sender.endpoint, _QUESTION).body(settings)
+    return await sender.send(request, finish_reasons=False, extent="peek")
+
+
+def _wanted(endpoint: Endpoint, profile: Profile) -> Settings:
+    own = endpoint.extra_body  # it has the last word in each request, so reports must show it
+    most = own.get("max_tokens", endpoint.max_output_tokens or profile.max_output_tokens)
+    return Settings(
+        temperature=own.get("temperature", profile.temperature),
+        top_p=own.get("top_p", profile.top_p),
+        reasoning_effort=own.get("reasoning_effort", profile.reasoning_effort),
+        max_output_tokens=asked_output(own) or (most if isinstance(most, int) else None),
+        output_field="max_completion_tokens" if own.get("max_completion_tokens") else "max_tokens",
+        context_window=endpoint.context_window,
+        stream=own.get("stream", endpoint.stream),
+        tool_choice=own.get("tool_choice", "auto") is not None,
+        finish_reasons=False,  # until a probe gets one
+        replay_scope=profile.reasoning_replay,
+    )
+
+
+def _fatal(failure: Failure) -> Failure:
+    if failure.effect == "fatal":
+        return failure
+    return replace(
+        failure,
+        effect="fatal",
+        cause="unreachable" if failure.cause == "connection" else failure.cause,
+        message=f"{failure.message}. {_REMEDIES.get(failure.cause, _OTHER_REMEDY)}",
+    )
+
+
+def _reasons(reply: Reply | None) -> bool:
+    return reply is not None and bool(reply.reasoning.strip() or reply.usage.reasoning_tokens)
+
+
+class _Negotiation:
+    def __init__(self, sender: Sender, wanted: Settings, *, tools: bool) -> None:
+        self._sender = sender
+        self._settings = wanted
+        self._tools = [_TOOL] if tools else []
+
+    async def run(self, profile: Profile) -> Settings:
+        outcome = await self._first_reply()
+        self._learn(outcome)
+        if outcome.hung_up or not self._settings.finish_reasons:
+            await self._hear_one_out()
+        for switch in profile.reasoning_switches:
+            if not self._settings.reasons:
+                await self._try_switch(switch)
+        if self._tools and self._settings.reasoning_field:
+            await self._settle_replay()
+        return self._settings
+
+    async def _first_reply(self) -> SendResult:
+        outcome = await self._settle(_QUESTION)
+        if (
+            self._tools
+            and outcome.trouble
+            and outcome.trouble.cause in ("refused", "tools-refused")
+        ):
+            self._tools = []
+            self._settings = replace(self._settings, tools_refused=True)
+            outcome = await self._settle(_QUESTION)
+        return self._answered(outcome)
+
+    async def _hear_one_out(self) -> None:
+        """A reply that must end by itself shows that the server works, and how its streams end."""
+        request = Prompt(self._sender.endpoint, _QUESTION).body(self._settings, limits.SMALL_OUTPUT)
+        outcome = await self._sender.send(request, finish_reasons=False)
+        if outcome.trouble is not None and outcome.trouble.is_refusal:
+            # Some servers refuse so small an output. Nothing shows that `[DONE]` would suffice.
+            self._settings = replace(self._settings, finish_reasons=True)
+        else:
+            self._learn(self._answered(outcome))
+
+    async def _try_switch(self, switch: JsonObject) -> None:
+        switched = replace(self._settings, reasoning_switch=switch)
+        request = Prompt(self._sender.endpoint, _QUESTION, self._tools).body(switched)
+        outcome = await self._sender.send(request, finish_reasons=False, extent="sample")
+        if outcome.trouble is not None and outcome.trouble.is_refusal:
+            return
+        if _reasons(self._answered(outcome).reply):
+            self._settings = switched
+            self._learn(outcome)
+
+    async def _settle_replay(self) -> None:
+        """A tool loop's second request. If nothing makes it work, the tasks will show that."""
+        call = ToolCall("a1b2c3d4e", _TOOL["function"]["name"], '{"text": "391"}')
+        earlier = Reply("", "I will note it down.", self._settings.reasoning_field, (call,))
+        result = {"role": "tool", "tool_call_id": call.id, "content": "Saved."}
+        await self._settle([*_QUESTION, earlier.as_message(), result])
+
+    async def _settle(self, messages: list[JsonObject]) -> SendResult:
+        prompt = Prompt(self._sender.endpoint, messages, self._tools)
+        self._settings, outcome = await settle(
+            self._sender, prompt, self._settings, negotiating=True
+        )
+        return outcome
+
+    def _answered(self, outcome: SendResult) -> SendResult:
+        failure = self._sender.failure(outcome)
+        if failure is not None and not was_answered(outcome):
+            raise RequestFailed(_fatal(failure))
+        return outcome
+
+    def _learn(self, outcome: SendResult) -> None:
+        settings, reply = self._settings, outcome.reply or Reply()
+        reasons = settings.reasons
+        if _reasons(reply):
+            reasons = True
+        elif reasons is None and outcome.reply and not (outcome.hung_up or reply.cut):
+            reasons = False  # a reply that ends early may be inside a tag that the prompt opened
+        self._settings = replace(
+            settings,
+            reasons=reasons,
+            reasoning_field=settings.reasoning_field or reply.reasoning_field,
+            finish_reasons=settings.finish_reasons or reply.finish_reason is not None,
+            simulated=settings.simulated or outcome.simulated,
+        )

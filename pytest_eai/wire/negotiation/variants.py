@@ -1,0 +1,101 @@
+"""Tries variants of one refused request, each at most once."""
+
+from dataclasses import dataclass, replace
+
+from pytest_eai.records.settings import Settings
+from pytest_eai.records.values import JsonObject
+from pytest_eai.wire import limits
+from pytest_eai.wire.errors.request_error import RequestError
+from pytest_eai.wire.http.receiver import SendResult
+from pytest_eai.wire.http.sender import Extent, Sender
+from pytest_eai.wire.request import Prompt, asked_output
+
+_REPEATS = 2
+
+
+@dataclass(frozen=True)
+class Variant:
+    settings: Settings
+    output: int | None = None  # for this request alone
+
+    def using(self, settings: Settings) -> "Variant":
+        return replace(self, settings=settings)
+
+
+class DeadEnd(Exception):
+    """No change to the request can help. Its outcome stands."""
+
+    def __init__(self, outcome: SendResult) -> None:
+        self.outcome = outcome
+
+
+class VariantSender:
+    def __init__(self, sender: Sender, prompt: Prompt, extent: Extent) -> None:
+        self._sender = sender
+        self.prompt = prompt
+        self._extent = extent
+        self._tried: list[tuple[SendResult, Extent]] = []
+
+    def body(self, variant: Variant) -> JsonObject:
+        return self.prompt.body(variant.settings, variant.output)
+
+    def asked(self, variant: Variant) -> int:
+        return asked_output(self.body(variant)) or 0
+
+    def words(self, refusal: RequestError) -> str:
+        return refusal.excerpt(self._sender.secrets)
+
+    async def passes_again(self, variant: Variant) -> bool:
+        """Whether its refusal was a passing one. The requests that showed it count as retries."""
+        body = self.body(variant)
+        for retries in range(1, _REPEATS + 1):
+            self._tried = [tried for tried in self._tried if tried[0].request != body]
+            if await self.refusal(variant, in_earnest=True) is None:
+                self._sender.retries += retries
+                return True
+        return False
+
+    async def final(self, variant: Variant) -> SendResult:
+        """The outcome to go by: heard as far as the caller wants it."""
+        body = self.body(variant)
+        for outcome, extent in self._tried:
+            # A peek is never the reply, even if it was over at once: that would favour short ones.
+            if outcome.request == body and (extent == self._extent or _refusal(outcome)):
+                return outcome
+        return await self._send(variant, self._extent)
+
+    async def refusal(self, variant: Variant, *, in_earnest: bool = False) -> RequestError | None:
+        """None if the variant is accepted. `in_earnest`: if so, it will be the last one."""
+        return _refusal(await self.outcome(variant, in_earnest=in_earnest))
+
+    async def outcome(self, variant: Variant, *, in_earnest: bool = False) -> SendResult:
+        body = self.body(variant)
+        outcome = next((known for known, _ in self._tried if known.request == body), None)
+        if outcome is None:
+            outcome = await self._send(variant, self._extent_of(variant, in_earnest=in_earnest))
+        trouble = outcome.trouble
+        if trouble is None or trouble.is_refusal or was_answered(outcome):
+            return outcome
+        raise DeadEnd(outcome)
+
+    def _extent_of(self, variant: Variant, *, in_earnest: bool) -> Extent:
+        if variant.output == limits.SMALL_OUTPUT:
+            return "whole"  # its usage counts the prompt
+        return self._extent if in_earnest or self._extent == "sample" else "peek"
+
+    async def _send(self, variant: Variant, extent: Extent) -> SendResult:
+        outcome = await self._sender.send(
+            self.body(variant), finish_reasons=variant.settings.finish_reasons, extent=extent
+        )
+        self._tried.append((outcome, extent))
+        return outcome
+
+
+def was_answered(outcome: SendResult) -> bool:
+    """The model got to work, whatever became of its answer."""
+    trouble = outcome.trouble
+    return trouble is None or outcome.reply is not None or trouble.cause == "tool-arguments"
+
+
+def _refusal(outcome: SendResult) -> RequestError | None:
+    return outcome.trouble if outcome.trouble and outcome.trouble.is_refusal else None

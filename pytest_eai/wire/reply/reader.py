@@ -1,0 +1,127 @@
+"""Reads the body of a 200, streamed or whole, going by its bytes and not by its label."""
+
+import re
+from codecs import BOM_UTF8
+from typing import Literal
+
+from pytest_eai.records.reply import Reply
+from pytest_eai.records.values import JsonObject
+from pytest_eai.wire import limits
+from pytest_eai.wire.errors.classify import classify_body
+from pytest_eai.wire.errors.request_error import RequestError, malformed, oversized
+from pytest_eai.wire.reply import documents
+from pytest_eai.wire.reply.assembly import Assembly
+from pytest_eai.wire.reply.sse import Event, EventSplitter
+
+# Blank lines and comments keep a connection alive before either kind of body.
+_KEEP_ALIVES = re.compile(rb"(?:\s+|:[^\r\n]*[\r\n])*")
+_EVENT_FIELDS = (b"data", b"event", b"id", b"retry")
+_HEAD_BYTES = 8192
+
+
+class ReplyReader:
+    """`feed` and `end` raise RequestError, and nothing else, whatever the bytes."""
+
+    def __init__(self, request: JsonObject, *, needs_finish_reason: bool = True) -> None:
+        self._request = request
+        self.assembly = Assembly(request)
+        self.done = False  # `[DONE]` came
+        self._needs_finish_reason = needs_finish_reason
+        self._form: Literal["events", "whole"] | None = None
+        self._held = bytearray()  # all of a whole body; of a stream, only its head
+        self._splitter = EventSplitter()
+        self._bytes = 0
+        self._events = 0
+
+    @property
+    def finished(self) -> bool:
+        """Whatever happens to the connection now, the reply is whole."""
+        if self.assembly.finish_reason is not None:
+            return True
+        return self.done and self.assembly.has_choice and not self._needs_finish_reason
+
+    def feed(self, piece: bytes) -> None:
+        self._bytes += len(piece)
+        if self._bytes > limits.REPLY_BYTES:
+            raise oversized(f"{limits.REPLY_BYTES // limits.MIB} MiB")
+        if self._form == "events":
+            for event in self._splitter.feed(piece):
+                self._add(event)
+            return
+        self._held += piece
+        if len(self._held) > limits.EVENT_BYTES:
+            raise oversized(f"{limits.EVENT_BYTES // limits.MIB} MiB in one piece")
+        if self._form is None:
+            self._find_form(piece)
+
+    def end(self) -> Reply:
+        """Call it when no more bytes will come. A second call gives the same."""
+        if self._form != "events":
+            self.assembly = Assembly(self._request)
+            self._add_whole_body()
+            return self.so_far()
+        for event in self._splitter.end():
+            try:
+                self._add(event)
+            except RequestError as trouble:
+                # Half of the usage that follows a finish reason is no loss.
+                if trouble.cause != "cut-stream" or not self.finished:
+                    raise
+        if not self._events:
+            raise malformed("it has no events", _text(self._held))
+        if not self.finished:
+            raise RequestError("cut-stream", "the stream ended with no finish reason", retry=True)
+        return self.so_far()
+
+    def so_far(self) -> Reply:
+        return self.assembly.reply(streamed=self._form == "events")
+
+    def _find_form(self, piece: bytes) -> None:
+        in_comment = self._held.startswith(b":") and not re.search(rb"[\r\n]", piece)
+        if in_comment or BOM_UTF8.startswith(self._held):
+            return
+        head = bytes(self._held).removeprefix(BOM_UTF8)
+        head = _KEEP_ALIVES.sub(b"", head, count=1)
+        self._held = bytearray(head)
+        if head[:1] in (b"", b":") or any(field.startswith(head) for field in _EVENT_FIELDS):
+            return
+        if head.startswith((b"{", b"[", b"<")):
+            self._form = "whole"
+            return
+        self._form = "events"
+        del self._held[_HEAD_BYTES:]
+        for event in self._splitter.feed(head):
+            self._add(event)
+
+    def _add(self, event: Event) -> None:
+        if self.done:
+            return
+        self._events += 1
+        if self._events > limits.REPLY_EVENTS:
+            raise oversized(f"{limits.REPLY_EVENTS:,} events")
+        name, data = event
+        text = data.decode("utf-8", "replace")
+        if name == b"error":
+            raise classify_body(None, text, self._request)
+        try:
+            chunk = documents.parse(text)
+        except ValueError:
+            if text.strip() == "[DONE]":
+                self.done = True
+            elif text.strip() and name in (b"", b"message"):
+                raise RequestError("cut-stream", "a chunk is not JSON", text, retry=True) from None
+            return
+        if chunk is not None and (not name or isinstance(chunk, dict)):
+            self.assembly.add(chunk)
+
+    def _add_whole_body(self) -> None:
+        text = _text(self._held)
+        try:
+            completion = documents.parse(text)
+        except ValueError:
+            raise malformed("it is not JSON" if text else "it is empty", text) from None
+        self.assembly.add(completion, whole=True)
+
+
+def _text(data: bytearray) -> str:
+    return data.decode("utf-8", "replace")

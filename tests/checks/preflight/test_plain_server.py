@@ -1,0 +1,72 @@
+"""Preflight against a sound server that has nothing optional, and does not stream."""
+
+import json
+
+import pytest
+
+from pytest_eai.checks.preflight.answers import rehearse_probe
+from pytest_eai.checks.preflight.run import run_preflight
+from pytest_eai.records.endpoint import Profile
+from pytest_eai.wire.request import asked_output
+from tests.wire.server import completion, error, serve
+
+CHARS_PER_TOKEN = 3
+REASONER = Profile(expects_reasoning=True)
+NOT_SHOWN = {
+    "prompt tokens": "skipped",
+    "single call, streamed": "skipped",
+    "parallel calls, streamed": "skipped",
+    "typed call, streamed": "skipped",
+}
+NO_REASONING = {"reasoning": "skipped", "reasoning effort": "skipped"}
+
+
+def sound(count=None, thought=lambda effort: ""):
+    def respond(request):
+        rehearsal = rehearse_probe(request.body["messages"], request.body.get("tools", ()))
+        content, calls = (rehearsal.content, rehearsal.calls) if rehearsal else ("OK", ())
+        room = request.body.get("max_tokens", 1000) * CHARS_PER_TOKEN
+        reasoning = thought(request.body.get("reasoning_effort"))[:room]
+        room -= len(reasoning)
+        made = [{"function": {"name": name, "arguments": json.dumps(each)}} for name, each in calls]
+        message = {"reasoning": reasoning, "content": content[:room], "tool_calls": made}
+        usage = {"prompt_tokens": count, "completion_tokens": count}
+        return completion(message, "length" if len(content) > room else "stop", usage=usage)
+
+    return respond
+
+
+@pytest.fixture
+def not_passed(tmp_path):
+    async def run(respond, profile=None):
+        with serve(respond) as server:
+            (result,) = await run_preflight(
+                [server.endpoint()],
+                None,
+                profile or Profile(),
+                longest_prompt_tokens=2000,
+                concurrency=4,
+                body_dir=tmp_path,
+            )
+        return {check.name: check.status for check in result.checks if check.status != "passed"}
+
+    return run
+
+
+@pytest.mark.parametrize("count", [None, 0, 1, 10])
+async def test_missing_or_placeholder_usage_fails_nothing(count, not_passed):
+    assert await not_passed(sound(count)) == NOT_SHOWN | NO_REASONING
+    thinker = sound(count, lambda effort: "Hm. " * (30 if effort == "low" else 300))
+    assert await not_passed(thinker, REASONER) == NOT_SHOWN
+
+
+async def test_blank_reasoning_is_none(not_passed):
+    statuses = await not_passed(sound(10, lambda effort: "\n\n"), REASONER)
+    assert statuses == NOT_SHOWN | NO_REASONING | {"reasoning": "failed"}
+
+
+async def test_a_server_that_takes_no_output_limit_is_sent_none(not_passed):
+    def respond(request):
+        return error(400, "No") if asked_output(request.body) else sound()(request)
+
+    assert await not_passed(respond) == NOT_SHOWN | NO_REASONING | {"output limit": "skipped"}
