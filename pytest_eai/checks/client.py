@@ -1,4 +1,4 @@
-"""An endpoint under examination, and the one way that checks reach it."""
+"""How probes reach an endpoint: within its slots, and no longer once it is dead."""
 
 import asyncio
 from collections.abc import Sequence
@@ -53,6 +53,7 @@ class ProbeClient:
         self.concurrency = concurrency
         self._slots = asyncio.Semaphore(concurrency)
         self._fatal: Failure | None = None
+        self.input_tokens = self.output_tokens = 0
 
     async def ask(self, question: Question) -> Exchange:
         """A reply, or a refusal of this very request. Raises NoReply for anything else."""
@@ -80,6 +81,9 @@ class ProbeClient:
                 exchange = await client.exchange(
                     question.messages, question.tools, overrides=overrides
                 )
+            if exchange.reply:
+                self.input_tokens += exchange.reply.usage.prompt_tokens or 0
+                self.output_tokens += exchange.reply.usage.completion_tokens or 0
             failure = exchange.failure
             if failure and failure.effect == "fatal":
                 self._fatal = failure

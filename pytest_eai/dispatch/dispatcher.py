@@ -10,6 +10,7 @@ from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
+from pytest_eai.checks.base import LiveRun
 from pytest_eai.dispatch.background import BackgroundLoop, TaskSet
 from pytest_eai.dispatch.budget import Budget
 from pytest_eai.dispatch.endpoint_run import EndpointRun
@@ -22,7 +23,7 @@ from pytest_eai.kinds.base import Kind
 from pytest_eai.planning.plan import Plan
 from pytest_eai.records.attempt import AttemptResult, Outcome
 from pytest_eai.records.errors import UsageError
-from pytest_eai.records.run import Measurement, Run
+from pytest_eai.records.run import REFERENCE, Measurement, Run
 from pytest_eai.store.run_log import RunLog
 
 if TYPE_CHECKING:
@@ -66,6 +67,14 @@ class Dispatcher:
             )
             for target in plan.targets
         }
+        self._live = LiveRun(
+            plan.run,
+            plan.profile,
+            self._endpoints.get(REFERENCE),
+            [each for name, each in self._endpoints.items() if name != REFERENCE],
+            plan.directory,
+            plan.longest_prompt_tokens,
+        )
         self._tasks = TaskSet()
         self._local_runner: Runner | None = None
         self._results: SimpleQueue[tuple[AttemptResult, str | None]] = SimpleQueue()
@@ -135,7 +144,7 @@ class Dispatcher:
         ticker = asyncio.create_task(self._tick())
         try:
             for endpoint in self._endpoints.values():
-                self._tasks.start(endpoint.run())
+                self._tasks.start(endpoint.run(self._live))
             await self._tasks.join()
             await self._recorder.judging.join()
             for endpoint in self._endpoints.values():
@@ -162,7 +171,7 @@ class Dispatcher:
             self._wake()
 
     def _announce(self, result: AttemptResult, worker: str | None) -> None:
-        self._endpoints[result.key.endpoint].observe(result)
+        self._plan.check.observe(result, self._endpoints[result.key.endpoint], self._live)
         self._counts[result.outcome] += 1
         self._results.put((result, worker))
 

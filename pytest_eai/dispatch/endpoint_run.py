@@ -1,9 +1,10 @@
-"""One endpoint's way through a run: recall, negotiate, send its attempts, probe."""
+"""One endpoint's way through a run: negotiate, recall, and what its check asks for."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_eai.checks.drift.probe import sample_drift
+from pytest_eai.checks.base import LiveRun
 from pytest_eai.dispatch.background import TaskSet
 from pytest_eai.dispatch.budget import Budget
 from pytest_eai.dispatch.health import Health
@@ -14,8 +15,10 @@ from pytest_eai.dispatch.slots import Slots
 from pytest_eai.dispatch.workers import Workers
 from pytest_eai.planning.plan import Plan, Target
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
+from pytest_eai.records.probes import Probed
 from pytest_eai.records.reply import Failure, RequestFailed
-from pytest_eai.records.run import REFERENCE, Measurement
+from pytest_eai.records.run import Measurement
+from pytest_eai.records.settings import Settings
 from pytest_eai.wire.negotiation.negotiate import check_alive, merge_settings, negotiate
 
 
@@ -25,7 +28,7 @@ class EndpointRun:
     ) -> None:
         self._plan = plan
         self._target = target
-        self._endpoint = target.endpoint
+        self.endpoint = target.endpoint
         self.name = target.endpoint.name
         self._workers = workers
         self._recorder = recorder
@@ -33,45 +36,51 @@ class EndpointRun:
         self._slots = Slots(target.concurrency)
         self._health = Health(target.endpoint.retries)
         self._pace = Pace(plan.expected)
-        self._early_stop = None
-        if plan.run.method == "quick" and plan.run.reference and not plan.run.narrowed:
-            from pytest_eai.checks.quick.plan import EarlyStop  # loads scipy
-
-            self._early_stop = EarlyStop(plan.run.suite, plan.run.reference, plan.run.rules)
 
         log = recorder.log
         # What earlier invocations stored, until it is concluded or replaced.
         self._stored = {result.key: result for result in log.results(self.name)}
         self._settings = log.settings(self.name)
-        drift = log.drift(self.name)
-        self._drift = drift if drift and drift.in_flight else None  # else its requests failed
-        self._activity = "negotiating"
-        self._stopped: str | None = None
+        self.probed = log.probed(self.name)
+        self.activity = "negotiating"
+        self.stopped: str | None = None
         self._given_up = self._stopped_early = False
         self._is_checking = False
+        self._is_negotiated = asyncio.Event()
+        self._missing: list[AttemptKey] = []
         self._tasks = TaskSet()
 
-    async def run(self) -> None:
+    async def run(self, live: LiveRun) -> None:
         if self._settings is None or self._to_send():
             await self._negotiate()
-        missing = self._to_send()
-        self._recall(but=missing)
-        self._activity = "measuring"
-        await self._send_all(missing)
-        await self._probe()
-        self._activity = "done"
+        self._missing = self._to_send()
+        self._recall(but=self._missing)
+        self._is_negotiated.set()
+        await self._plan.check.measure(self, live)
+        self.activity = "done"
 
     async def cancel(self) -> None:
         await self._tasks.cancel()
 
-    def observe(self, result: AttemptResult) -> None:
-        """See each of this endpoint's results as it becomes final."""
-        if self._early_stop and not self._stopped and self._early_stop.observe(result):
-            self._stopped_early = True
-            self._halt("The quick gate stopped early: the loss was already beyond doubt.")
+    @property
+    def concurrency(self) -> int:
+        return self._slots.limit
+
+    async def negotiated(self) -> Settings | None:
+        await self._is_negotiated.wait()
+        return None if self._given_up else self._settings
+
+    def keep(self, probed: Probed) -> None:
+        self.probed = probed
+        with self._recorder.storing():
+            self._recorder.log.save_probed(self.name, probed)
+
+    def stop_early(self, reason: str) -> None:
+        self._stopped_early = True
+        self._halt(reason)
 
     def interrupt(self, reason: str) -> None:
-        if self._activity != "done":
+        if self.activity != "done":
             self._halt(reason)
 
     def conclude_the_rest(self) -> None:
@@ -86,8 +95,8 @@ class EndpointRun:
         return replace(
             planned,
             settings=self._settings,
-            drift=self._drift,
-            stopped=self._stopped,
+            **vars(self.probed),
+            stopped=self.stopped,
             given_up=self._given_up,
             stopped_early=self._stopped_early,
         )
@@ -96,8 +105,8 @@ class EndpointRun:
         slots = self._slots
         return EndpointProgress(
             self.name,
-            self._activity,
-            self._stopped,
+            self.activity,
+            self.stopped,
             slowed_to=slots.limit if slots.limit < slots.most else None,
             seconds_left=self._pace.seconds_left(slots.limit),
         )
@@ -113,23 +122,22 @@ class EndpointRun:
         return [key for key in self._target.attempts if not is_answered(self._stored.get(key))]
 
     async def _negotiate(self) -> None:
-        needs_tools = self._plan.run.method == "drift" or any(
-            task.tools for task in self._plan.tasks.values()
-        )
+        tasks = self._plan.tasks.values()
+        needs_tools = not tasks or any(task.tools for task in tasks)  # probes offer tools
         try:
-            settings = await negotiate(self._endpoint, self._plan.profile, tools=needs_tools)
+            settings = await negotiate(self.endpoint, self._plan.profile, tools=needs_tools)
         except RequestFailed as error:
             self._give_up(error.failure, str(error.failure))
             return
         with self._recorder.storing():
             if not self._recorder.log.negotiated(self.name, settings):
-                self._stored, self._drift, self._settings = {}, None, None
+                self._stored, self.probed, self._settings = {}, Probed(), None
         # An earlier invocation's settings also hold what its later refusals taught.
         self._settings = self._settings or settings
 
     def _recall(self, but: Sequence[AttemptKey]) -> None:
         to_send = set(but)
-        # In the order that they ended, in which the quick gate's early stop saw them.
+        # In the order that they ended, in which a rule for stopping early saw them.
         for key in [key for key in self._stored if key not in to_send]:
             result, question = self._stored.pop(key), None
             if result.outcome == "ungraded":
@@ -140,9 +148,10 @@ class EndpointRun:
             else:
                 self._recorder.conclude(result)
 
-    async def _send_all(self, keys: Sequence[AttemptKey]) -> None:
-        self._pace.expect(keys)
-        for key in keys:
+    async def send_attempts(self) -> None:
+        self.activity = "measuring"
+        self._pace.expect(self._missing)
+        for key in self._missing:
             await self._budget.reserve(key)
             await self._slots.acquire()
             self._tasks.raise_error()
@@ -156,9 +165,9 @@ class EndpointRun:
     def _may_send(self) -> bool:
         if self._recorder.store_problem:
             self._stop(self._recorder.store_problem)
-        elif self._budget.is_spent and (self._endpoint.price or self._plan.run.judge_price):
+        elif self._budget.is_spent and (self.endpoint.price or self._plan.run.judge_price):
             self._stop(self._budget.reason)
-        return self._stopped is None
+        return self.stopped is None
 
     async def _attempt(self, key: AttemptKey) -> None:
         assert self._settings is not None
@@ -208,13 +217,13 @@ class EndpointRun:
 
     async def _check_health(self) -> None:
         """Called by the holder of a slot, so that the check stays within the limit."""
-        if self._stopped or self._is_checking or not self._health.is_doubtful:
+        if self.stopped or self._is_checking or not self._health.is_doubtful:
             return
         assert self._settings is not None
         self._is_checking = True
         self._slots.hold()
         successes = self._health.successes
-        failure = await check_alive(self._endpoint, self._settings)
+        failure = await check_alive(self.endpoint, self._settings)
         # Our own long attempts may be what fills the account's limit.
         is_only_busy = failure and failure.cause == "rate-limit" and self._slots.active > 1
         if failure and not is_only_busy and self._health.successes == successes:
@@ -225,12 +234,12 @@ class EndpointRun:
 
     def _stop(self, reason: str) -> None:
         """Start nothing more. Attempts under way go on."""
-        if self._stopped is None:
-            self._stopped = reason
+        if self.stopped is None:
+            self.stopped = reason
             self._slots.open()
 
     def _give_up(self, failure: Failure, reason: str) -> None:
-        self._given_up |= self._stopped is None
+        self._given_up |= self.stopped is None
         # A server that turns new requests away still finishes, and bills, those that it took.
         self._halt(reason, await_replies=failure.cause in ("key", "credit", "not-found"))
 
@@ -238,18 +247,5 @@ class EndpointRun:
         self._workers.broadcast(Halt(self.name, await_replies))
         self._stop(reason)
 
-    async def _probe(self) -> None:
-        if self._drift or self._stopped or self._plan.run.narrowed or self._settings is None:
-            return
-        self._activity = "probing"
-        self._drift = await sample_drift(
-            self._endpoint,
-            self._settings,
-            concurrency=self._slots.limit,
-            as_reference=self.name == REFERENCE,
-        )
-        with self._recorder.storing():
-            self._recorder.log.save_drift(self.name, self._drift)
-
     def _skipped(self, key: AttemptKey) -> AttemptResult:
-        return AttemptResult(key, "skipped", problem=self._stopped or "")
+        return AttemptResult(key, "skipped", problem=self.stopped or "")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from pytest_eai.checks.index.power import forecast_detectable_loss
 from pytest_eai.planning.plan import Expected, Plan, Target
 from pytest_eai.records.endpoint import Price
 from pytest_eai.records.forecast import Forecast, ForecastRow
@@ -20,11 +19,12 @@ def make_forecast(plan: Plan) -> Forecast:
         rows.append(_row("judge", len(judged), tokens, run.judge_price))
     detectable_loss = None
     if run.reference and run.endpoints and not run.narrowed:
-        saved = run.reference if run.reference.saved_in else None
-        repeats = run.endpoints[0].repeats
-        detectable_loss = forecast_detectable_loss(run.suite, repeats, run.method, saved)
+        detectable_loss = plan.check.detectable_loss(run)
     return Forecast(
         run=run,
+        title=", ".join(
+            filter(None, (f"Plan for {run.model} on {run.suite.name}", plan.check.label))
+        ),
         rows=tuple(rows),
         counted_by=_describe(plan.earlier) if plan.earlier else None,
         estimated_attempts=sum(not expected.is_counted for expected in everything),

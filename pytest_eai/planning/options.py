@@ -2,8 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from pytest_eai.checks.base import Check
+from pytest_eai.checks.table import DEFAULT, new_check
 from pytest_eai.config.targets import Selection
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import GateRules, Method
@@ -26,9 +29,7 @@ class Options:
     resume: bool = False
     budget: float | None = None
     plan: bool = False
-    preflight: bool = False
-    quick: bool = False
-    drift: bool = False
+    checks: tuple[Method, ...] = ()  # those asked for by their options
     max_drift: float | None = None
     margin_percent: float | None = None
     allow_above: bool = False
@@ -37,9 +38,9 @@ class Options:
         self._check_ranges()
         self._check_combinations()
 
-    @property
-    def method(self) -> Method:
-        return "quick" if self.quick else "drift" if self.drift else "index"
+    @cached_property
+    def check(self) -> Check:
+        return new_check(self.checks[0] if self.checks else DEFAULT)
 
     @property
     def rules(self) -> GateRules:
@@ -63,39 +64,23 @@ class Options:
     def _check_combinations(self) -> None:
         given = {
             "--eai-plan": self.plan,
-            "--eai-preflight": self.preflight,
-            "--eai-quick": self.quick,
-            "--eai-drift": self.drift,
+            **{f"--eai-{name}": True for name in self.checks},
             "--eai-save-reference": self.save_reference,
             "--eai-reference": self.selection.reference_file,
             "--eai-endpoint": self.selection.endpoints,
             "--eai-eval": self.evals,
             "--eai-repeats": self.repeats,
-            "--eai-json": self.json,
-            "--eai-html": self.html,
-            "--eai-markdown": self.markdown,
         }
-        for option, (others, why) in _EXCLUSIONS.items():
+        other_checks = tuple(f"--eai-{name}" for name in self.checks[1:])
+        check = self.check
+        for option, others, why in (
+            (f"--eai-{check.name}", (*other_checks, *check.refuses), check.why_it_refuses),
+            (
+                "--eai-save-reference",
+                ("--eai-reference", "--eai-endpoint", "--eai-eval", "--eai-quick"),
+                "measures the live reference alone, on the whole suite",
+            ),
+        ):
             for other in others:
-                if given[option] and given[other]:
+                if given.get(option) and given.get(other):
                     raise UsageError(f"{option} {why}, so it cannot go with {other}.")
-
-
-_EXCLUSIONS = {
-    "--eai-preflight": (
-        (
-            *("--eai-plan", "--eai-quick", "--eai-drift", "--eai-save-reference"),
-            *("--eai-json", "--eai-html", "--eai-markdown"),
-        ),
-        "only runs its checks, and reports them in the terminal and JUnit",
-    ),
-    "--eai-drift": (
-        ("--eai-plan", "--eai-quick", "--eai-eval", "--eai-repeats"),
-        "only runs a short probe",
-    ),
-    "--eai-quick": (("--eai-repeats",), "chooses its own repeats"),
-    "--eai-save-reference": (
-        ("--eai-reference", "--eai-endpoint", "--eai-eval", "--eai-quick"),
-        "measures the live reference alone, on the whole suite",
-    ),
-}

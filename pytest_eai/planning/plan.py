@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
+from pytest_eai.checks.base import Check
 from pytest_eai.kinds.base import Kind
 from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.endpoint import Endpoint, Profile
@@ -49,6 +51,9 @@ class Plan:
     expected: dict[TaskKey, Expected]
     earlier: Measurement | None  # a saved reference or an earlier run, whose counts those are
     judge: Endpoint | None
+    check: Check
+    directory: Path  # the store's
+    longest_prompt_tokens: int
 
     def attempts(self) -> Iterator[AttemptKey]:
         for target in self.targets:

@@ -5,14 +5,13 @@ from contextlib import closing
 from datetime import datetime, timezone
 from pathlib import Path
 
-from pytest_eai.checks.drift.probe import PROBE_SUITE
 from pytest_eai.config.targets import Targets
 from pytest_eai.judge.prompt import judge_identity
 from pytest_eai.kinds.base import Kind
-from pytest_eai.kinds.loading import LoadedEval, load_evals
+from pytest_eai.kinds.loading import LoadedEval, kind_of, load_evals
 from pytest_eai.planning.expectations import expectations
 from pytest_eai.planning.options import Options
-from pytest_eai.planning.plan import Expected, Plan, Target, TaskKey
+from pytest_eai.planning.plan import Plan, Target
 from pytest_eai.planning.targets import concurrency_at, identity_of
 from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.endpoint import Endpoint
@@ -27,25 +26,27 @@ MOST_ATTEMPTS = 1_000_000
 
 
 def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> Plan:
-    evals = () if options.drift else load_evals(chosen_evals(targets.suite, options.evals), kinds)
+    check = options.check
+    specs = chosen_evals(targets.suite, options.evals)
+    evals = () if check.own_suite else load_evals(specs, kinds)
     judge = targets.judge() if any(loaded.kind.judged for loaded in evals) else None
-    suite = PROBE_SUITE if options.drift else _suite_info(targets, evals, judge)
+    suite = check.own_suite or _suite_info(targets, evals, judge)
     saved = None
-    if isinstance(targets.reference, Path):
-        saved = read_reference(targets.reference, targets.model, None if options.drift else suite)
+    if isinstance(path := targets.reference, Path) and (check.needs_reference or path.exists()):
+        saved = read_reference(path, targets.model, None if check.own_suite else suite)
     live = [e for e in (targets.reference, *targets.endpoints) if isinstance(e, Endpoint)]
 
-    earlier = saved or _earlier_measurement(options.directory, targets.model, suite)
+    earlier = saved
+    if check.stored:
+        earlier = saved or _earlier_measurement(options.directory, targets.model, suite)
     expected = expectations(evals, earlier)
-    if options.quick:
-        order = _quick_order(suite, saved)
-        repeats = {loaded.spec.name: 0 for loaded in evals}
-        for name, _, repeat in order:
-            repeats[name] = max(repeats[name], repeat)
-    else:
-        repeats = {loaded.spec.name: options.repeats or loaded.spec.repeats for loaded in evals}
-        _check_size(sum(len(e.tasks) * repeats[e.spec.name] for e in evals) * len(live))
-        order = _longest_first(expected, repeats)
+    asked = {loaded.spec.name: options.repeats or loaded.spec.repeats for loaded in evals}
+    _check_size(sum(len(e.tasks) * asked[e.spec.name] for e in evals) * len(live))
+    seconds = {task: each.seconds for task, each in expected.items()}
+    order = check.attempts(suite, saved, seconds, asked)
+    repeats = dict.fromkeys(asked, 0)
+    for name, _, repeat in order:
+        repeats[name] = max(repeats[name], repeat)
 
     now = datetime.now(timezone.utc)
     blank = [_blank_measurement(endpoint, options, repeats, now) for endpoint in live]
@@ -54,7 +55,7 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
         suite=suite,
         reference=blank.pop(0) if isinstance(targets.reference, Endpoint) else saved,
         endpoints=tuple(blank),
-        method=options.method,
+        method=check.name,
         rules=options.rules,
         build=options.build,
         narrowed=len(evals) < len(suite.evals),
@@ -78,6 +79,9 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
         expected=expected,
         earlier=earlier,
         judge=judge,
+        check=check,
+        directory=options.directory,
+        longest_prompt_tokens=_longest_prompt(specs, kinds) if check.probes_long_prompts else 0,
     )
 
 
@@ -92,6 +96,10 @@ def chosen_evals(suite: SuiteSpec, names: Sequence[str]) -> SuiteSpec:
             )
     evals = tuple(spec for spec in suite.evals if not names or spec.name in names)
     return SuiteSpec(suite.name, suite.version, evals, suite.role)
+
+
+def _longest_prompt(suite: SuiteSpec, kinds: Mapping[str, Kind]) -> int:
+    return max(kind_of(spec, kinds).longest_prompt_tokens(spec) for spec in suite.evals)
 
 
 def _suite_info(targets: Targets, evals: Sequence[LoadedEval], judge: Endpoint | None) -> SuiteInfo:
@@ -128,26 +136,6 @@ def _check_size(attempts: int) -> None:
             f"This plan has {attempts:,} attempts, and the limit is {MOST_ATTEMPTS:,}. "
             "Lower the repeats, or measure fewer endpoints at once."
         )
-
-
-def _longest_first(
-    expected: Mapping[TaskKey, Expected], repeats: Mapping[str, int]
-) -> list[tuple[str, str, int]]:
-    """No long attempt is left to run alone at the end. A task's repeats stay together, for the
-    provider's prompt cache."""
-    tasks = sorted(expected, key=lambda task: -expected[task].seconds)
-    return [(name, task, n) for name, task in tasks for n in range(1, repeats[name] + 1)]
-
-
-def _quick_order(suite: SuiteInfo, saved: Measurement | None) -> list[tuple[str, str, int]]:
-    from pytest_eai.checks.quick.plan import quick_attempts
-
-    if saved is None:
-        raise UsageError(
-            "--eai-quick needs a saved reference of at least three repeats. "
-            "Make one with --eai-save-reference=FILE, and name it with --eai-reference=FILE."
-        )
-    return quick_attempts(suite, saved)
 
 
 def _blank_measurement(

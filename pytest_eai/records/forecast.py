@@ -21,6 +21,7 @@ class ForecastRow:
 @dataclass(frozen=True)
 class Forecast:
     run: Run
+    title: str
     rows: tuple[ForecastRow, ...]
     counted_by: str | None  # the earlier measurement that the token counts come from
     estimated_attempts: int  # those it has no counts for

@@ -1,7 +1,9 @@
-"""What --eai-preflight found."""
+"""What a check's own requests found at one endpoint."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
+
+from pytest_eai.records.drift import DriftSample
 
 # "excused": it failed at the reference too. "unmeasured": no usable reply came.
 Status = Literal["passed", "failed", "excused", "skipped", "unmeasured"]
@@ -17,9 +19,15 @@ class ProbeResult:
 
 
 @dataclass(frozen=True)
-class ProbedEndpoint:
-    name: str
-    gated: bool
-    checks: tuple[ProbeResult, ...]
-    settings: dict[str, str] = field(default_factory=dict)
-    simulated: bool = False
+class ProbeSet:
+    results: tuple[ProbeResult, ...]
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Probed:
+    """All of an endpoint's measurement that is no attempt. Each field is `Measurement`'s too."""
+
+    drift: DriftSample | None = None
+    probes: ProbeSet | None = None

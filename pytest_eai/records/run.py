@@ -7,10 +7,11 @@ from typing import Literal
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.drift import DriftSample
 from pytest_eai.records.endpoint import Price
+from pytest_eai.records.probes import Probed, ProbeSet
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import JsonObject, digest
 
-Method = Literal["index", "quick", "drift"]
+Method = Literal["index", "quick", "drift", "preflight"]
 
 REFERENCE = "reference"  # the reference's name as an endpoint
 
@@ -46,6 +47,10 @@ class SuiteInfo:
     sampling: JsonObject = field(default_factory=dict)  # what the profile asks of every endpoint
 
     @property
+    def versioned_name(self) -> str:
+        return self.name if self.name.endswith(self.version) else f"{self.name} v{self.version}"
+
+    @property
     def fingerprint(self) -> str:
         return digest([{e.name: e.fingerprint for e in self.evals}, self.judge, self.sampling])
 
@@ -71,6 +76,11 @@ class Measurement:
     price: Price | None = None
     saved_in: str | None = None  # the file name of a saved reference; None if measured in this run
     base_url: str | None = None  # of --eai-base-url only, with its secrets hidden: for `eai replay`
+    probes: ProbeSet | None = None
+
+    @property
+    def probed(self) -> Probed:
+        return Probed(self.drift, self.probes)
 
     @property
     def simulated(self) -> bool:

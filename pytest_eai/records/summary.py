@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from pytest_eai.records.attempt import Outcome
+from pytest_eai.records.probes import ProbeResult
 from pytest_eai.records.run import GateRules, Method, SuiteInfo
 from pytest_eai.records.values import JsonObject
 
@@ -136,6 +137,17 @@ class EndpointSummary:
     unfinished: bool = False  # skipped, errored or ungraded attempts left it without a verdict
     history: tuple[PastResult, ...] = ()  # leaderboards only, the oldest first
     due: bool = False  # leaderboards only: older than --max-age
+    probes: tuple[ProbeResult, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outline:
+    """How a check wants its reports laid out, so that no report has to know the checks."""
+
+    title: str = ""
+    sections: tuple[Literal["scores", "distances", "probes"], ...] = ("scores",)
+    score_name: str = "score"  # what the composite is called
+    footnotes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -154,3 +166,4 @@ class Summary:
     run_id: int | None = None
     sittings: tuple[datetime, ...] = ()  # more than one: the run was resumed
     leaderboard: bool = False  # drawn from stored runs, so it gates nothing
+    outline: Outline = Outline()

@@ -48,7 +48,7 @@ def ranking(summary: Summary) -> Chart:
 
 
 def _caption(summary: Summary, endpoint: EndpointSummary) -> str:
-    label = wording.index_label(summary)
+    label = summary.outline.score_name
     facts = [f"{label} {numbers.score(endpoint.index)}" if endpoint.index else f"no {label}"]
     if summary.leaderboard:
         facts.append(numbers.day(endpoint.date))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pytest_eai.records.probes import ProbeResult
 from pytest_eai.records.summary import EndpointSummary, Note, Slice, Summary
 from pytest_eai.report import numbers, wording
 
@@ -101,7 +102,7 @@ def drift(summary: Summary, endpoint: EndpointSummary) -> str:
         return ""
     if probed.distance is None:
         return probed.text
-    return "" if summary.method == "drift" else wording.distance(probed)  # else its standing has it
+    return wording.distance(probed) if wording.shows_scores(summary) else ""  # else in its standing
 
 
 def trailing_slices(endpoint: EndpointSummary) -> dict[str, tuple[Slice, ...]]:
@@ -134,6 +135,10 @@ def sensitivity(endpoint: EndpointSummary) -> str:
         return "This run is too small to catch any partial loss four times in five."
     loss = numbers.percent(endpoint.detectable_loss)
     return f"The smallest loss that this run would have caught four times in five is {loss}."
+
+
+def missed_probes(endpoint: EndpointSummary) -> list[ProbeResult]:
+    return [probe for probe in endpoint.probes if probe.status in ("failed", "unmeasured")]
 
 
 def setup(reference: EndpointSummary) -> str:

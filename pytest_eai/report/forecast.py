@@ -11,9 +11,7 @@ _HEADINGS = ("attempts", "input tokens", "output tokens", "cost", "in flight", "
 
 def forecast_report(forecast: Forecast, *, color: bool) -> str:
     screen = Screen(color=color, encoding=None)
-    run = forecast.run
-    gate = ", quick gate" if run.method == "quick" else ""
-    screen.paragraph(screen.text(f"Plan for {run.model} on {run.suite.name}{gate}", "bold"))
+    screen.paragraph(screen.text(forecast.title, "bold"))
     screen.blank()
     rows = [*forecast.rows, _total(forecast)]
     cells = zip(*map(_cells, rows), strict=True)

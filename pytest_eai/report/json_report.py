@@ -57,7 +57,7 @@ def _report(summary: Summary) -> JsonObject:
         "method": summary.method,
         "simulated": summary.simulated,
         "build": summary.build,
-        "title": wording.title(summary),
+        "title": summary.outline.title,
         "made": summary.made,
         "run": summary.run_id,
         "sittings": summary.sittings,
@@ -98,6 +98,7 @@ def _result(summary: Summary, endpoint: EndpointSummary) -> JsonObject:
         "unfinished": endpoint.unfinished,
         "due": endpoint.due,
         "history": [asdict(past) | {"date": numbers.day(past.date)} for past in endpoint.history],
+        "probes": endpoint.probes,
         "evals": {name: _eval(result) for name, result in endpoint.evals.items()},
     }
 

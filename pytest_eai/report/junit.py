@@ -1,11 +1,10 @@
 """The JUnit cases that carry verdicts. pytest writes them, beside one case for each attempt."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_eai.records.probes import ProbedEndpoint, ProbeResult
-from pytest_eai.records.run import REFERENCE
+from pytest_eai.records.probes import ProbeResult
 from pytest_eai.records.summary import EndpointSummary, Gate, Summary
 from pytest_eai.report import details, numbers, wording
 from pytest_eai.report.text import one_line, printable
@@ -40,7 +39,7 @@ def verdict_cases(summary: Summary) -> list[Case]:
         Case(
             name=_verdict_name(endpoint.name),
             status=_STATUSES[endpoint.gate],
-            message="\n".join(map(one_line, _story(summary, endpoint))),
+            message=_message(summary, endpoint),
             properties=_as_properties(_figures(summary, endpoint)),
         )
         for endpoint in summary.endpoints
@@ -51,8 +50,20 @@ def _verdict_name(endpoint: str) -> str:
     return f"verdict[{one_line(endpoint)}]"
 
 
+def _message(summary: Summary, endpoint: EndpointSummary) -> str:
+    first, *rest = map(one_line, _story(summary, endpoint))
+    lines = [first]
+    for probe in details.missed_probes(endpoint):
+        lines.append(one_line(f"{probe.name} {probe.status}: {probe.detail}"))
+        if probe.curl:
+            lines.append(printable(probe.curl))
+    return "\n".join([*lines, *rest])
+
+
 def _story(summary: Summary, endpoint: EndpointSummary) -> Iterable[str]:
-    outcome = _OUTCOMES[endpoint.gate].format("gate")
+    outcome = _OUTCOMES[endpoint.gate].format(
+        "gate" if wording.shows_scores(summary) or not endpoint.probes else summary.method
+    )
     simulated = " (simulated)" if summary.simulated else ""
     yield f"{endpoint.name}{simulated} {outcome}: {wording.standing(summary, endpoint)}."
     yield wording.headline(summary)
@@ -92,6 +103,7 @@ def _figures(summary: Summary, endpoint: EndpointSummary) -> dict[str, object]:
         "detectable_loss": endpoint.detectable_loss,
         "notes": ",".join(note.code for note in details.notes(endpoint)) or None,
         **{f"gap.{part.cause}": part.loss for part in endpoint.gap},
+        **{f"check.{probe.name}": probe.status for probe in endpoint.probes},
     }
     for name, result in endpoint.evals.items():
         figures |= {
@@ -112,59 +124,28 @@ def _as_properties(values: dict[str, object]) -> dict[str, str]:
     }
 
 
-def preflight_gate(checks: ProbedEndpoint) -> Gate:
-    statuses = {check.status for check in checks.checks}
-    if not checks.gated:
-        return "off"
-    if "failed" in statuses:
-        return "fail"
-    return "pass" if "passed" in statuses and "unmeasured" not in statuses else "undecided"
+def probe_cases(summary: Summary) -> list[Case]:
+    return [
+        _probe_case(summary, endpoint, probe)
+        for endpoint in filter(None, (summary.reference, *summary.endpoints))
+        for probe in endpoint.probes
+    ]
 
 
-def preflight_cases(results: Sequence[ProbedEndpoint]) -> list[Case]:
-    cases = []
-    for endpoint in results:
-        cases += [_check_case(endpoint, check) for check in endpoint.checks]
-        if endpoint.name != REFERENCE:
-            cases.append(_preflight_verdict(endpoint))
-    return cases
-
-
-def _check_case(endpoint: ProbedEndpoint, check: ProbeResult) -> Case:
-    # Only a verdict may fail. A failed check is skipped, so that CI never shows it green.
+def _probe_case(summary: Summary, endpoint: EndpointSummary, probe: ProbeResult) -> Case:
+    # Only a verdict may fail. A failed probe is skipped, so that CI never shows it green.
     return Case(
-        name=one_line(f"preflight[{endpoint.name}/{check.name}]"),
-        status="passed" if check.status == "passed" else "skipped",
-        message=one_line(f"{check.status}: {check.detail}"),
+        name=one_line(f"{summary.method}[{endpoint.name}/{probe.name}]"),
+        status="passed" if probe.status == "passed" else "skipped",
+        message=one_line(f"{probe.status}: {probe.detail}"),
         properties=_as_properties(
             {
                 "endpoint": endpoint.name,
-                "check": check.name,
-                "outcome": check.status,
-                "detail": check.detail,
+                "check": probe.name,
+                "outcome": probe.status,
+                "detail": probe.detail,
                 "simulated": endpoint.simulated,
             }
         ),
-        seconds=check.seconds,
-    )
-
-
-def _preflight_verdict(endpoint: ProbedEndpoint) -> Case:
-    gate = preflight_gate(endpoint)
-    outcome = _OUTCOMES[gate].format("preflight")
-    lines = [one_line(f"{endpoint.name} {outcome}: {wording.check_tally(endpoint)}.")]
-    for check in endpoint.checks:
-        if check.status in ("failed", "unmeasured"):
-            lines.append(one_line(f"{check.name} {check.status}: {check.detail}"))
-            if check.curl:
-                lines.append(printable(check.curl))
-    properties = {
-        "endpoint": endpoint.name,
-        "method": "preflight",
-        "gate": gate,
-        "simulated": endpoint.simulated,
-        **{f"check.{check.name}": check.status for check in endpoint.checks},
-    }
-    return Case(
-        _verdict_name(endpoint.name), _STATUSES[gate], "\n".join(lines), _as_properties(properties)
+        seconds=probe.seconds,
     )

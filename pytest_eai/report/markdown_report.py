@@ -4,7 +4,7 @@ import re
 
 from pytest_eai.records.summary import EndpointSummary, Summary
 from pytest_eai.report import details, tables, wording
-from pytest_eai.report.text import one_line
+from pytest_eai.report.text import one_line, printable
 
 # Backslashes do not stop GitHub or GitLab from making links, mentions and emoji. Only a code
 # span does, so every word that is not plainly harmless goes into one.
@@ -15,11 +15,13 @@ _OPENS_A_BLOCK = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+=])")
 
 def markdown_report(summary: Summary) -> str:
     blocks = [f"## {_text(wording.headline(summary))}", _paragraph(wording.tally(summary))]
-    if summary.method != "drift":
+    if wording.shows_scores(summary):
         blocks += [_table(tables.ranking(summary)), _table(tables.evals(summary))]
         blocks.append(_paragraph(wording.legend(summary)))
-    elif summary.endpoints:
+    if "distances" in summary.outline.sections and summary.endpoints:
         blocks.append(_table(tables.drift(summary)))
+    if "probes" in summary.outline.sections:
+        blocks.append(_table(tables.probes(summary)))
     blocks += [_endpoint(summary, endpoint) for endpoint in wording.ranked(summary)]
     if summary.reference:
         blocks.append(_endpoint(summary, summary.reference))
@@ -33,6 +35,10 @@ def _endpoint(summary: Summary, endpoint: EndpointSummary) -> str:
     gate = "" if endpoint.gate == "off" else f"**{wording.GATES[endpoint.gate]}**, "
     standing = _text(wording.standing(summary, endpoint))
     lines = [f"### {_text(endpoint.name)}", "", gate + standing, ""]
+    for probe in details.missed_probes(endpoint):
+        lines.append(f"- **{probe.status}**: {_text(f'{probe.name}: {probe.detail}')}")
+        if probe.curl:
+            lines.append(f"  To reproduce: {_code(printable(probe.curl))}")
     for detail in details.findings(summary, endpoint) + details.circumstances(summary, endpoint):
         ids = ", ".join(_code(one_line(attempt)) for attempt in detail.attempts)
         lines.append(f"- **{detail.label}**: {_text(detail.text)}")

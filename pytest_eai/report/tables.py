@@ -23,7 +23,7 @@ def ranking(summary: Summary) -> Table:
         if summary.leaderboard:
             row[-1] = wording.dated(endpoint)
         rows.append(row)
-    return Table(["endpoint", wording.index_label(summary), "of reference", "verdict", last], rows)
+    return Table(["endpoint", summary.outline.score_name, "of reference", "verdict", last], rows)
 
 
 def evals(summary: Summary) -> Table:
@@ -59,6 +59,14 @@ def _drift_cells(endpoint: EndpointSummary) -> list[str]:
         numbers.distance(probed.noise),
         numbers.MISSING if probed.same_text is None else f"{probed.same_text} of {probed.prompts}",
     ]
+
+
+def probes(summary: Summary) -> Table:
+    probed = [e for e in wording.everyone(summary) if e.probes or e is not summary.reference]
+    statuses = [{probe.name: probe.status for probe in endpoint.probes} for endpoint in probed]
+    names = dict.fromkeys(name for own in statuses for name in own)
+    rows = [[name, *(own.get(name, numbers.MISSING) for own in statuses)] for name in names]
+    return Table(["probe", *(endpoint.name for endpoint in probed)], rows)
 
 
 def settings(summary: Summary) -> Table:

@@ -11,19 +11,27 @@ from pytest_eai.report.terminal_tables import Tables
 
 LABEL_WIDTH = len("sensitivity")
 ATTEMPTS_SHOWN = 2  # of a note's; the other reports have all
+_STATUS_STYLES = {
+    "passed": "green",
+    "failed": "bold red",
+    "excused": "yellow",
+    "unmeasured": "bold yellow",
+    "skipped": "dim",
+}
 
 
 def terminal_report(summary: Summary, *, color: bool, encoding: str | None = None) -> str:
     """At most 100 columns wide, in characters that `encoding` (default: stdout's) can hold."""
     screen = Screen(color=color, encoding=encoding)
     screen.paragraph(screen.text(wording.headline(summary), "bold"))
-    screen.blank()
     tables = Tables(screen, summary)
-    if summary.method != "drift":
+    if wording.shows_scores(summary):
+        screen.blank()
         tables.ranking()
         tables.evals()
         screen.paragraph(screen.text(wording.legend(summary), "dim"))
-    elif summary.endpoints:
+    if "distances" in summary.outline.sections and summary.endpoints:
+        screen.blank()
         tables.drift()
     _endpoints(screen, summary)
     screen.blank()
@@ -42,11 +50,20 @@ def _endpoints(screen: Screen, summary: Summary) -> None:
             )
         screen.paragraph(*heading, screen.text(wording.standing(summary, endpoint)))
         screen.labelled(_lines(screen, summary, endpoint), LABEL_WIDTH)
+        for probe in details.missed_probes(endpoint):
+            if probe.curl:
+                screen.blank()
+                screen.paragraph(screen.text(f"To reproduce {probe.name}:"))
+                screen.unwrapped(probe.curl)
 
 
 def _lines(
     screen: Screen, summary: Summary, endpoint: EndpointSummary
 ) -> Iterator[tuple[Text, Text]]:
+    for probe in endpoint.probes:
+        parts = screen.text(probe.name, "bold"), screen.text(probe.detail)
+        status = screen.text(probe.status, _STATUS_STYLES[probe.status])
+        yield status, Text(": ").join(filter(None, parts))
     for detail in details.findings(summary, endpoint):
         if detail.is_note:
             parts = screen.text(f"{detail.label}:", "bold"), screen.text(detail.text)

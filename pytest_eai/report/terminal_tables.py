@@ -31,7 +31,7 @@ class Tables:
         rows = wording.everyone(summary)
         left = [
             self._names(rows),
-            self._figures(wording.index_label(summary), [numbers.score(r.index) for r in rows]),
+            self._figures(summary.outline.score_name, [numbers.score(r.index) for r in rows]),
         ]
         if not summary.endpoints:
             self._screen.table(left)

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 
-from pytest_eai.records.probes import ProbedEndpoint
 from pytest_eai.records.run import EvalInfo
 from pytest_eai.records.summary import (
     DriftSummary,
@@ -36,23 +35,6 @@ SIMULATED = "These figures are simulated: they come from eai simulate and descri
 DUE = "due for a new run"
 
 
-def title(summary: Summary) -> str:
-    """What was measured. Only a full run of an Index suite bears the Index's name."""
-    suite = summary.suite
-    if summary.method == "drift":
-        return "Drift probe"
-    if summary.method == "quick":
-        return f"Quick gate on {suite_name(summary)}"
-    if suite.role == "index":
-        return f"Endpoint Accuracy Index {suite.name}"
-    return f"{'Smoke check on' if suite.role == 'smoke' else 'Suite'} {suite_name(summary)}"
-
-
-def suite_name(summary: Summary) -> str:
-    suite = summary.suite
-    return suite.name if suite.name.endswith(suite.version) else f"{suite.name} v{suite.version}"
-
-
 def tags(summary: Summary) -> list[str]:
     """What follows the model and the title in a heading."""
     shown = {
@@ -64,11 +46,11 @@ def tags(summary: Summary) -> list[str]:
 
 
 def headline(summary: Summary) -> str:
-    return " · ".join([summary.model, title(summary), *tags(summary)])
+    return " · ".join([summary.model, summary.outline.title, *tags(summary)])
 
 
-def index_label(summary: Summary) -> str:
-    return "index" if summary.method == "index" else "score"
+def shows_scores(summary: Summary) -> bool:
+    return "scores" in summary.outline.sections
 
 
 def legend(summary: Summary) -> str:
@@ -93,12 +75,7 @@ def run_remarks(summary: Summary) -> list[str]:
         remarks.append("The gate lets an endpoint above the reference pass.")
     if summary.judge_spend is not None:
         remarks.append(f"The judge used {spend(summary.judge_spend)}.")
-    if summary.method == "index" and summary.suite.role == "index":
-        remarks.append(
-            "The method is Artificial Analysis's. The choice of tasks is pytest-eai's, so these "
-            "are not their figures and do not compare with them."
-        )
-    return remarks
+    return [*remarks, *summary.outline.footnotes]
 
 
 def ranked(summary: Summary) -> list[EndpointSummary]:
@@ -122,8 +99,9 @@ def standing(summary: Summary, endpoint: EndpointSummary) -> str:
     """An endpoint's result in one phrase."""
     if endpoint is summary.reference:
         return reference_origin(summary, endpoint)
-    if summary.method == "drift":
-        return distance(endpoint.drift)
+    if not shows_scores(summary):
+        is_distance = "distances" in summary.outline.sections
+        return distance(endpoint.drift) if is_distance else probe_tally(endpoint)
     verdict = VERDICTS[endpoint.verdict]
     if endpoint.ratio is None:
         return verdict
@@ -176,7 +154,7 @@ def tally(summary: Summary) -> str:
     """The whole result in a sentence."""
     if not summary.endpoints:
         return "Only the reference was measured."
-    if summary.method == "drift":
+    if not shows_scores(summary):
         counts = Counter(GATE_OUTCOMES[endpoint.gate] for endpoint in summary.endpoints)
     else:
         verdicts = [endpoint.verdict for endpoint in ranked(summary)]
@@ -185,10 +163,9 @@ def tally(summary: Summary) -> str:
     return f"{numbers.counted(len(summary.endpoints), 'endpoint')}: {parts}."
 
 
-def check_tally(endpoint: ProbedEndpoint) -> str:
-    counts = Counter(check.status for check in endpoint.checks)
-    tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no check ran"
-    return f"{tally} (simulated)" if endpoint.simulated else tally
+def probe_tally(endpoint: EndpointSummary) -> str:
+    counts = Counter(probe.status for probe in endpoint.probes)
+    return ", ".join(f"{count} {status}" for status, count in counts.items()) or "no probe ran"
 
 
 def spend(spent: Spend) -> str:

@@ -98,11 +98,6 @@ def reference_problem(run: Run) -> str | None:
         return "The run has no reference."
     if run.narrowed:
         return "The run is partial, and a saved reference must hold the whole suite."
-    if not run.suite.evals:  # a drift run: the probe is all that the file would hold
-        if reference.drift is None:
-            return sentence(reference.stopped or "The drift probe was not sent")
-        if reference.drift.problem:
-            return sentence(f"It gave no token probabilities: {reference.drift.problem}")
     by_eval = [results_of(info, reference, is_reference=True) for info in run.suite.evals]
     unfit = (*FIXED_BY_RESUMING, "missing", "copies")
     obstacles = [

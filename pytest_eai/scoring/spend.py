@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from pytest_eai.records.attempt import AttemptResult
-from pytest_eai.records.drift import DriftSample
 from pytest_eai.records.endpoint import Price
+from pytest_eai.records.probes import Probed
 from pytest_eai.records.summary import Spend
 from pytest_eai.records.values import CHARS_PER_TOKEN
 
@@ -19,9 +19,11 @@ def tokens_of(result: AttemptResult) -> tuple[int, int]:
 
 
 def spend_of(
-    results: Iterable[AttemptResult], price: Price | None, drift: DriftSample | None = None
+    results: Iterable[AttemptResult], price: Price | None, probed: Probed | None = None
 ) -> Spend:
-    sent, received = (drift.input_tokens, drift.output_tokens) if drift else (0, 0)
+    parts = [part for part in (probed.drift, probed.probes) if part] if probed else []
+    sent = sum(part.input_tokens for part in parts)
+    received = sum(part.output_tokens for part in parts)
     estimated = False
     for result in results:
         input_tokens, output_tokens = tokens_of(result)

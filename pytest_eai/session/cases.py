@@ -1,4 +1,4 @@
-"""Test cases that no item stands behind: verdicts, and preflight's checks."""
+"""Test cases that no item stands behind: verdicts and probes."""
 
 from collections.abc import Iterable
 

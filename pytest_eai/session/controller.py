@@ -31,7 +31,7 @@ def start_controller(config: pytest.Config) -> None:
     with as_usage_errors():
         options = read_options(config)
         limit_worker_restarts(config, options.workers)
-        if options.plan or options.preflight or options.drift:
+        if options.plan or options.check.own_suite:
             without_workers(config)
         plugins = _plugins_for(config, options, cleanup)
     if config.option.eai_strict_junit:
@@ -44,14 +44,6 @@ def _plugins_for(config: pytest.Config, options: Options, cleanup: ExitStack) ->
     kinds = registered_kinds(config.pluginmanager)
     targets = find_targets(options.selection, cleanup)
     check_outputs(options, targets.reference)
-    if options.preflight:
-        from pytest_eai.session.preflight import Preflight
-
-        hooks = (
-            CollectingOnly() if config.option.collectonly else Preflight(options, targets, kinds)
-        )
-        return [Collection(()), hooks]
-
     plan = make_plan(options, targets, kinds)
     collection = Collection([item_name(key) for key in plan.attempts()])
     if config.option.collectonly:
@@ -72,7 +64,11 @@ def _plugins_for(config: pytest.Config, options: Options, cleanup: ExitStack) ->
 
 
 def _check_budget(options: Options, plan: Plan) -> None:
-    if options.budget and not any(target.endpoint.price for target in plan.targets):
+    if (
+        options.budget
+        and plan.check.stored
+        and not any(target.endpoint.price for target in plan.targets)
+    ):
         raise UsageError(
             "--eai-budget needs a price. Give the endpoint `price: {input: …, output: …}`, "
             "in dollars per million tokens, in endpoints.yaml."

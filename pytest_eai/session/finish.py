@@ -9,7 +9,7 @@ from pytest_eai.planning.options import Options
 from pytest_eai.records.errors import ExitStatus
 from pytest_eai.records.run import REFERENCE, Run
 from pytest_eai.records.summary import Summary
-from pytest_eai.report.junit import Case, verdict_cases
+from pytest_eai.report.junit import Case, probe_cases, verdict_cases
 from pytest_eai.report.text import one_line
 from pytest_eai.session.cases import log_cases
 from pytest_eai.session.ending import exit_status, status_of_gates
@@ -58,7 +58,7 @@ class Finish:
         if self._options.save_reference:
             cases, status = self._save_reference(self._options.save_reference, run)
         else:
-            cases = verdict_cases(summary)
+            cases = [*probe_cases(summary), *verdict_cases(summary)]
             status = status_of_gates(endpoint.gate for endpoint in summary.endpoints)
         self._outputs.write_reports(self._options, summary)
         if self._outputs.problems and status == ExitStatus.PASSED:
@@ -97,10 +97,8 @@ class Finish:
         return "The run was interrupted."
 
     def _save_reference(self, path: Path, run: Run) -> tuple[list[Case], ExitStatus]:
-        from pytest_eai.scoring.obstacles import reference_problem
-
         name = f"verdict[{REFERENCE}]"
-        if not (problem := reference_problem(run)):
+        if not (problem := self._options.check.reference_problem(run)):
             self._outputs.write_reference(path, run)
             problem = " ".join(self._outputs.problems)
         words = f"The reference was not saved. {problem}" if problem else f"Saved {path}"
@@ -121,7 +119,7 @@ class Finish:
         is_finished = self._ran_to_the_end and not self._outputs.problems and is_settled
         with self._outputs.noting_problems():
             self._measuring.log.end(run, finished=is_finished)
-        if run.method == "drift":
+        if not run.suite.evals:  # with no attempts, there is little to resume
             return
         name = f"Run {self._measuring.log.id}"
         if not is_finished:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -28,7 +30,10 @@ class Measuring:
         self._plan = plan
         self.kind_names = sorted({kind.name for kind in plan.kinds.values()})
         self._display = ProgressDisplay(config)
-        self._store = cleanup.enter_context(closing(Store(options.directory)))
+        folder = options.directory
+        if not plan.check.stored:
+            folder = Path(cleanup.enter_context(TemporaryDirectory()))
+        self._store = cleanup.enter_context(closing(Store(folder)))
         self._background = cleanup.enter_context(closing(BackgroundLoop()))
         self._judge = None
         if plan.judge:
@@ -85,13 +90,12 @@ class Measuring:
         if self.log is None or self._dispatcher is None:
             run = self._plan.run
             return replace(run, endpoints=tuple(replace(e, stopped=reason) for e in run.endpoints))
-        return replace(self._dispatcher.stop(reason), id=self.log.id, sittings=self.log.sittings)
+        run_id = self.log.id if self._plan.check.stored else None
+        return replace(self._dispatcher.stop(reason), id=run_id, sittings=self.log.sittings)
 
     def _opening(self, log: RunLog) -> str:
-        run, targets = self._plan.run, self._plan.targets
-        how = f"resuming run {log.id}" if len(log.sittings) > 1 else f"run {log.id}"
-        if run.method == "drift":
-            return f"{how}: probing the token probabilities of {run.model}"
-        attempts = sum(len(target.attempts) for target in targets)
-        endpoints = "1 endpoint" if len(targets) == 1 else f"{len(targets)} endpoints"
-        return f"{how}: {run.model} on {run.suite.name}, {attempts:,} attempts at {endpoints}"
+        plan = self._plan
+        what = plan.check.announcement(plan.run, sum(len(t.attempts) for t in plan.targets))
+        if not plan.check.stored:
+            return what
+        return f"{'resuming ' if len(log.sittings) > 1 else ''}run {log.id}: {what}"

@@ -73,6 +73,7 @@ def without_workers(config: pytest.Config) -> None:
 def read_options(config: pytest.Config) -> "Options":
     from xdist.workermanage import parse_tx_spec_config
 
+    from pytest_eai.checks.table import CHECKS
     from pytest_eai.config.targets import Selection
     from pytest_eai.planning.options import Options
 
@@ -110,9 +111,7 @@ def read_options(config: pytest.Config) -> "Options":
         resume=option.eai_resume,
         budget=option.eai_budget,
         plan=option.eai_plan,
-        preflight=option.eai_preflight,
-        quick=option.eai_quick,
-        drift=option.eai_drift,
+        checks=tuple(name for name in CHECKS if getattr(option, f"eai_{name}", False)),
         max_drift=option.eai_max_drift,
         margin_percent=option.eai_margin,
         allow_above=option.eai_allow_above,

@@ -32,10 +32,11 @@ def check_outputs(options: Options, reference: Endpoint | Path | None) -> None:
             if other := taken.get(path.resolve()):
                 raise UsageError(f"{option} would overwrite {path}, {other}. Name another file.")
             taken[path.resolve()] = f"the file of {option}"
-    if options.drift and options.save_reference and holds_outcomes(options.save_reference):
+    check = options.check
+    if check.own_suite and options.save_reference and holds_outcomes(options.save_reference):
         raise UsageError(
-            f"{options.save_reference} holds a whole reference, and with --eai-drift only the "
-            "probe would be saved in its place. Name another file."
+            f"{options.save_reference} holds a whole reference, and with --eai-{check.name} only "
+            "the probe would be saved in its place. Name another file."
         )
 
 

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from pytest_eai.records.errors import StoreError
 from pytest_eai.store.codec import Malformed, dumps, unpack
-from pytest_eai.store.schema import APPLICATION_ID, FORMAT, TABLES
+from pytest_eai.store.schema import APPLICATION_ID, FORMAT, MIGRATIONS, TABLES
 
 T = TypeVar("T")
 
@@ -52,6 +52,8 @@ class Database:
                 self._create_tables()
             else:
                 raise self._absent()
+            if create:  # an older store is read as it is
+                self._migrate()
             self.execute("PRAGMA synchronous = NORMAL")
         except BaseException:
             self._connection.close()
@@ -84,7 +86,14 @@ class Database:
             for statement in TABLES:
                 self.execute(statement)
             self.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            self.execute(f"PRAGMA user_version = {FORMAT}")
+            self.execute("PRAGMA user_version = 1")
+
+    def _migrate(self) -> None:
+        while (found := self.value("PRAGMA user_version")) < FORMAT:
+            with self.writing():
+                for statement in MIGRATIONS[found]:
+                    self.execute(statement)
+                self.execute(f"PRAGMA user_version = {found + 1}")
 
     def lock_path(self, name: str) -> Path:
         return self.path.parent / f"{FILE_NAME}-locks" / name

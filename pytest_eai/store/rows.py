@@ -1,10 +1,10 @@
 """A run's records to rows and back. Every function works inside its caller's transaction."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, get_type_hints
 
 from pytest_eai.records.attempt import AttemptResult
-from pytest_eai.records.drift import DriftSample
+from pytest_eai.records.probes import Probed
 from pytest_eai.records.run import EvalInfo, Measurement, Run
 from pytest_eai.records.settings import Settings
 from pytest_eai.store.codec import dumps, loads, unpack
@@ -21,7 +21,7 @@ def write_header(database: Database, run: Run, plan_key: str, *, finished: bool)
     """Replace the row of `run.id`, or add one if it has none. Returns the id."""
 
     def bare(measurement: Measurement) -> Measurement:
-        return replace(measurement, results=(), settings=None, drift=None)
+        return replace(measurement, results=(), settings=None, **vars(Probed()))
 
     header = replace(
         run,
@@ -66,7 +66,7 @@ def read_measurement(database: Database, run: Run, bare: Measurement) -> Measure
         date=max((result.ended for result in results if result.ended), default=bare.date),
         results=tuple(results),
         settings=read_settings(database, row),
-        drift=read_drift(database, row),
+        **vars(read_probed(database, row)),
     )
 
 
@@ -87,6 +87,13 @@ def read_settings(database: Database, measurement: int | None) -> Settings | Non
     return loads_if_any(Settings, database.value(sql, measurement))
 
 
-def read_drift(database: Database, measurement: int | None) -> DriftSample | None:
-    packed = database.value("SELECT drift FROM measurements WHERE id = ?", measurement)
-    return None if packed is None else unpack(DriftSample, packed)
+def read_probed(database: Database, measurement: int | None) -> Probed:
+    cursor = database.execute("SELECT * FROM measurements WHERE id = ?", measurement)
+    # By name, since an older format lacks some of the columns.
+    row = dict(
+        zip((name for name, *_ in cursor.description), cursor.fetchone() or (), strict=False)
+    )
+    kinds = get_type_hints(Probed)
+    return Probed(
+        **{name: unpack(kind, row[name]) for name, kind in kinds.items() if row.get(name)}
+    )

@@ -6,7 +6,7 @@ from datetime import datetime
 from filelock import BaseFileLock
 
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
-from pytest_eai.records.drift import DriftSample
+from pytest_eai.records.probes import Probed
 from pytest_eai.records.run import Run
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.task import Grade, Judgement, JudgeQuestion, Task
@@ -54,9 +54,9 @@ class RunLog:
         with self._database.reading():
             return rows.read_settings(self._database, self._row(endpoint))
 
-    def drift(self, endpoint: str) -> DriftSample | None:
+    def probed(self, endpoint: str) -> Probed:
         with self._database.reading():
-            return rows.read_drift(self._database, self._row(endpoint))
+            return rows.read_probed(self._database, self._row(endpoint))
 
     def negotiated(self, endpoint: str, settings: Settings) -> bool:
         """Record an invocation's first negotiation. False if it differs from the last one's: the
@@ -76,9 +76,9 @@ class RunLog:
         with self._database.writing():
             self._set(endpoint, "settings", dumps(settings))
 
-    def save_drift(self, endpoint: str, sample: DriftSample) -> None:
+    def save_probed(self, endpoint: str, probed: Probed) -> None:
         with self._database.writing():
-            self._set(endpoint, "drift", pack(sample))
+            self._set_probed(endpoint, probed)
 
     def save_attempt(
         self,
@@ -127,8 +127,7 @@ class RunLog:
                 for measurement in run.live:
                     if measurement.settings:
                         self._set(measurement.name, "settings", dumps(measurement.settings))
-                    if measurement.drift:
-                        self._set(measurement.name, "drift", pack(measurement.drift))
+                    self._set_probed(measurement.name, measurement.probed)
         finally:
             self._lock.release()
 
@@ -138,6 +137,11 @@ class RunLog:
     def _own_row(self, endpoint: str) -> int:
         row = self._row(endpoint)
         return row or self._database.insert("measurements", run=self.id, endpoint=endpoint)
+
+    def _set_probed(self, endpoint: str, probed: Probed) -> None:
+        for column, part in vars(probed).items():
+            if part:
+                self._set(endpoint, column, pack(part))
 
     def _set(self, endpoint: str, column: str, value: str | bytes) -> None:
         sql = f"UPDATE measurements SET {column} = ? WHERE id = ?"

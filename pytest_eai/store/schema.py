@@ -1,8 +1,9 @@
 """The store's tables. JSON columns hold records, as `codec` writes them."""
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"pEAI", "big")  # SQLite's mark of whose file this is
 
+# Format 1, and then what leads from each format to the next.
 TABLES = (
     # Large values that many rows share, compressed and kept once: tasks, suites, saved references.
     "CREATE TABLE shared (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL)",
@@ -44,3 +45,4 @@ TABLES = (
         exchanges BLOB NOT NULL
     )""",
 )
+MIGRATIONS = {1: ("ALTER TABLE measurements ADD COLUMN probes BLOB",)}

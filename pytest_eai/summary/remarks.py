@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from pytest_eai.checks.base import Check
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.records.words import counted, listed, sentence
 from pytest_eai.scoring.comparison import Comparison
@@ -11,23 +12,15 @@ from pytest_eai.scoring.obstacles import lacks_reasoning
 _SOURCES_SHOWN = 4
 
 
-def run_remarks(run: Run) -> Iterator[str]:
-    if run.method == "drift":
-        yield "This compares token probabilities. It shows a difference, never a loss of accuracy."
-    elif run.suite.role == "smoke":
+def run_remarks(run: Run, check: Check) -> Iterator[str]:
+    if run.suite.role == "smoke":
         yield f"The {run.suite.name} suite is a smoke check, not the Index."
-    if run.method == "quick":
-        yield (
-            "This is a quick gate, not the Index: a one-sided test, task by task, on the tasks "
-            "that the reference solved."
-        )
     if run.narrowed:
         yield "The run covers only a part of the suite, so it gates nothing."
-    if run.method == "index":
-        yield from _repeat_remarks(run)
+    yield from check.remarks(run)
     if run.reference:
         yield from _reference_remarks(run, run.reference)
-    elif run.method != "drift":
+    elif run.suite.evals:
         yield "There is no reference: scores are shown, but no ratio or verdict."
 
 
@@ -50,25 +43,6 @@ def endpoint_remarks(measurement: Measurement, comparison: Comparison) -> Iterat
             f"{len(retried):,} of {counted(len(measurement.results), 'attempt')} needed retries "
             f"({sum(retried):,} in all). Drawing a broken reply again favours short ones."
         )
-
-
-def _repeat_remarks(run: Run) -> Iterator[str]:
-    ours = run.endpoints[0].repeats if run.endpoints else None
-    theirs = run.reference.repeats if run.reference else None
-    if ours and (changed := _other_repeats(run, ours)):
-        yield f"Not the suite's own repeat counts: {changed}."
-    if theirs and (changed := _other_repeats(run, theirs)):
-        same_as_ours = ours and all(theirs.get(name) == count for name, count in ours.items())
-        if not same_as_ours:
-            yield f"The reference has other repeat counts than the suite's own: {changed}."
-
-
-def _other_repeats(run: Run, repeats: dict[str, int]) -> str:
-    return ", ".join(
-        f"{info.name} {repeats[info.name]} (suite: {info.repeats})"
-        for info in run.suite.evals
-        if repeats.get(info.name, info.repeats) != info.repeats
-    )
 
 
 def _reference_remarks(run: Run, reference: Measurement) -> Iterator[str]:

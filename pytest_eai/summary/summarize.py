@@ -3,12 +3,12 @@
 from dataclasses import replace
 from datetime import datetime, timezone
 
+from pytest_eai.checks.base import Check
 from pytest_eai.checks.drift.compare import compare_drift
-from pytest_eai.checks.quick import verdict as quick_gate
+from pytest_eai.checks.table import new_check
 from pytest_eai.diagnosis.notes import diagnose
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.records.summary import DriftSummary, EndpointSummary, Spend, Summary
-from pytest_eai.records.words import sentence
 from pytest_eai.scoring import index
 from pytest_eai.scoring.comparison import Comparison, obstacles_of
 from pytest_eai.scoring.eval_results import EvalResults, results_of
@@ -19,7 +19,7 @@ from pytest_eai.summary.remarks import endpoint_remarks, run_remarks
 
 
 def summarize(run: Run, now: datetime | None = None) -> Summary:
-    reference = run.reference
+    check, reference = new_check(run.method), run.reference
     references = [
         results_of(info, reference, is_reference=True) for info in run.suite.evals if reference
     ]
@@ -30,19 +30,25 @@ def summarize(run: Run, now: datetime | None = None) -> Summary:
         method=run.method,
         simulated=any(measurement.simulated for measurement in everyone),
         build=run.build,
-        reference=_reference_summary(run, reference, references) if reference else None,
-        endpoints=tuple(_endpoint_summary(run, endpoint, references) for endpoint in run.endpoints),
+        reference=_reference_summary(check, run, reference, references) if reference else None,
+        endpoints=tuple(
+            _endpoint_summary(check, run, endpoint, references) for endpoint in run.endpoints
+        ),
         made=now or datetime.now(timezone.utc),
         rules=run.rules,
-        remarks=tuple(run_remarks(run)),
+        remarks=tuple(run_remarks(run, check)),
         judge_spend=_judge_spend(run),
         run_id=run.id,
         sittings=run.sittings,
+        outline=check.outline(run.suite),
     )
 
 
 def describe(
-    measurement: Measurement, comparison: Comparison, drift: DriftSummary | None = None
+    check: Check,
+    measurement: Measurement,
+    comparison: Comparison,
+    drift: DriftSummary | None = None,
 ) -> EndpointSummary:
     """Adds the diagnosis, and what is known of the endpoint, to a comparison."""
     notes, gap = diagnose(measurement, comparison.pairings, comparison.ratio, drift)
@@ -64,22 +70,23 @@ def describe(
         detectable_loss=comparison.detectable_loss,
         repeats_needed=comparison.repeats_needed,
         p_value=comparison.p_value,
-        settings=_settings_sent(measurement, probe_only=not comparison.evals),
-        spend=spend_of(measurement.results, measurement.price, measurement.drift),
+        settings=check.settings_sent(measurement.settings) if measurement.settings else {},
+        spend=spend_of(measurement.results, measurement.price, measurement.probed),
         setup=measurement.setup,
         hosted=measurement.hosted,
         saved_in=measurement.saved_in,
         simulated=measurement.simulated,
         unfinished=comparison.verdict == "none" and resumable,
+        probes=measurement.probes.results if measurement.probes else (),
     )
 
 
 def _reference_summary(
-    run: Run, reference: Measurement, references: list[EvalResults]
+    check: Check, run: Run, reference: Measurement, references: list[EvalResults]
 ) -> EndpointSummary:
     pairings = [Pairing(scored, None) for scored in references]
     comparison = index.compare(pairings, run.rules, partial=run.narrowed)
-    summary = describe(replace(reference, gated=False), comparison)
+    summary = describe(check, replace(reference, gated=False), comparison)
     if reference.drift is None:
         return summary
     # Hidden sampling shows without a comparison, and a reference can have it too.
@@ -87,31 +94,13 @@ def _reference_summary(
 
 
 def _endpoint_summary(
-    run: Run, endpoint: Measurement, references: list[EvalResults]
+    check: Check, run: Run, endpoint: Measurement, references: list[EvalResults]
 ) -> EndpointSummary:
     drift = None
     if endpoint.drift:
         theirs = run.reference.drift if run.reference else None
         drift = compare_drift(endpoint.drift, theirs, run.rules.max_drift)
-    if run.method == "drift":
-        comparison = _drift_comparison(endpoint, drift)
-    elif run.method == "quick" and references:
-        comparison = quick_gate.compare(endpoint, references, run.rules, partial=run.narrowed)
-    else:
-        by_eval = {scored.info.name: scored for scored in references}
-        pairings = [Pairing(results_of(e, endpoint), by_eval.get(e.name)) for e in run.suite.evals]
-        comparison = index.compare(pairings, run.rules, partial=run.narrowed)
-    return describe(endpoint, comparison, drift)
-
-
-def _drift_comparison(endpoint: Measurement, drift: DriftSummary | None) -> Comparison:
-    """Drift says "different" and never "worse", so a failure carries no verdict."""
-    if drift is None:
-        reason = sentence(endpoint.stopped or "The probe was not sent")
-        return Comparison((), {}, "none", "undecided", reason)
-    if drift.gate == "pass":
-        return Comparison((), {}, "within", "pass", None)
-    return Comparison((), {}, "none", drift.gate, drift.text)
+    return describe(check, endpoint, check.compare(run, endpoint, references, drift), drift)
 
 
 def _judge_spend(run: Run) -> Spend | None:
@@ -119,12 +108,3 @@ def _judge_spend(run: Run) -> Spend | None:
         return None
     live = [m for m in (run.reference, *run.endpoints) if m and not m.saved_in]
     return judge_spend_of((result for m in live for result in m.results), run.judge_price)
-
-
-def _settings_sent(measurement: Measurement, *, probe_only: bool) -> dict[str, str]:
-    if measurement.settings is None:
-        return {}
-    shown = measurement.settings.shown()
-    if probe_only:  # of what was negotiated, the probe keeps only the effort
-        return {"temperature": "0", "reasoning_effort": shown["reasoning_effort"]}
-    return shown

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from pytest_eai.records.probes import ProbedEndpoint, ProbeResult
+from pytest_eai.checks.table import new_check
+from pytest_eai.records.probes import ProbeResult
 from pytest_eai.records.run import EvalInfo, SuiteInfo, TaskInfo
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.summary import (
@@ -156,7 +157,8 @@ def unreachable():
 def summary(*endpoints, **changes):
     endpoints = endpoints or (capped(), endpoint("sound"), noisy(), unreachable())
     whole = Summary("big-model", suite(), "index", False, "rc-17", reference(), endpoints, NOW)
-    return replace(whole, **changes)
+    whole = replace(whole, **changes)
+    return replace(whole, outline=new_check(whole.method).outline(whole.suite))
 
 
 def drift_run():
@@ -219,6 +221,13 @@ def shapes():
         "usual": summary(),
         "simulated": summary(simulated=True),
         "drift": drift_run(),
+        "preflight": preflight(probed("it", "passed", "failed", "excused"), probed("mute")),
+        "hostile-probes": preflight(
+            replace(
+                probed(HOSTILE),
+                probes=(ProbeResult(HOSTILE, "failed", HOSTILE, " ".join(HOSTILE.split())),),
+            )
+        ),
         "quick": summary(endpoint("q", ratio=Figure(0.97), p_value=0.21), method="quick"),
         "no-reference": summary(alone, reference=None),
         "reference-only": replace(summary(), endpoints=()),
@@ -237,11 +246,14 @@ def shapes():
     }
 
 
-def checked(name, *statuses, gated=True):
-    checks = tuple(
-        ProbeResult(
-            f"check-{number}", status, f"It was {status}.", CURL if status == "failed" else None
-        )
-        for number, status in enumerate(statuses)
+def probed(name, *statuses, gate="fail"):
+    probes = tuple(
+        ProbeResult(f"check-{n}", status, f"It was {status}.", CURL if status == "failed" else None)
+        for n, status in enumerate(statuses)
     )
-    return ProbedEndpoint(name, gated, checks, SETTINGS)
+    return EndpointSummary(name, NOW, "none", None, gate, None, None, {}, probes=probes)
+
+
+def preflight(*endpoints, reference=None, **changes):
+    own = SuiteInfo("preflight", "1", ())
+    return summary(*endpoints, method="preflight", suite=own, reference=reference, **changes)

@@ -56,7 +56,7 @@ CONTRACT = record(
     format={"const": 1},
     model=TEXT,
     suite=record(name=TEXT, version=TEXT, fingerprint=TEXT),
-    method={"enum": ["index", "quick", "drift"]},
+    method={"enum": ["index", "quick", "drift", "preflight"]},
     simulated={"type": "boolean"},
     build=nullable(TEXT),
     reference=nullable(RESULT),

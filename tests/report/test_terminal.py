@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from pytest_eai.records.probes import ProbedEndpoint, ProbeResult
-from pytest_eai.report.preflight import preflight_report
+from pytest_eai.records.probes import ProbeResult
 from pytest_eai.report.terminal import terminal_report
 from tests.report import samples
 
@@ -27,7 +26,10 @@ def rows(report, name):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_it_fits_100_columns_of_what_the_terminal_can_show(shape, encoding):
     report = plain(SHAPES[shape], encoding)
-    assert max(map(cell_len, report.splitlines())) <= 100
+    lines = report.splitlines()
+    # A command has to stay on one line, to be pasted.
+    commands = {n + 1 for n, line in enumerate(lines) if line.endswith(":")}
+    assert max(cell_len(line) for n, line in enumerate(lines) if n not in commands) <= 100
     assert report.encode(encoding).decode(encoding).replace("\n", "").isprintable()
     assert "…" not in report
 
@@ -106,18 +108,19 @@ def test_a_leaderboard_has_dates_in_place_of_gates():
     assert rows(report, "old")[0].endswith("2026-02-02 due")
 
 
-def test_preflight_has_a_row_for_each_check_and_a_whole_curl_line():
-    results = [samples.checked("staging", "passed", "failed", "excused", "unmeasured")]
-    lines = preflight_report(results, color=False).splitlines()
-    assert lines[0] == "Preflight of staging: FAIL, 1 passed, 1 failed, 1 excused, 1 unmeasured"
-    assert lines[2].split() == ["failed", "check-1:", "It", "was", "failed."]
+def test_preflight_has_a_row_for_each_probe_and_a_whole_curl_line():
+    staging = samples.probed("staging", "passed", "failed", "excused", "unmeasured")
+    lines = terminal_report(samples.preflight(staging), color=False).splitlines()
+    heading = lines.index("staging: FAIL, 1 passed, 1 failed, 1 excused, 1 unmeasured")
+    assert lines[heading + 2].split() == ["failed", "check-1:", "It", "was", "failed."]
     assert [line for line in lines if len(line) > 100] == [samples.CURL]
 
 
 def test_preflight_keeps_a_servers_words_as_text():
-    check = ProbeResult(samples.HOSTILE, "failed", samples.HOSTILE, "curl '\x1b[2J'")
-    results = [ProbedEndpoint(samples.HOSTILE, True, (check,), simulated=True)]
-    report = preflight_report(results, color=False, encoding="ascii")
+    probe = ProbeResult(samples.HOSTILE, "failed", samples.HOSTILE, "curl '\x1b[2J'")
+    endpoint = replace(samples.probed(samples.HOSTILE), probes=(probe,))
+    summary = samples.preflight(endpoint, simulated=True)
+    report = terminal_report(summary, color=False, encoding="ascii")
     assert report.isascii()
     assert report.replace("\n", "").isprintable()
     assert "simulated" in report

@@ -90,8 +90,7 @@ class Project:
         self.write_yaml("endpoints.yaml", {"models": {"m": model}, **self.top})
 
     def arguments(self, *extra):
-        reports = [] if "--eai-preflight" in extra else ["--eai-json=report.json"]
-        return ["--eai-model=m", "--junitxml=junit.xml", *reports, *extra]
+        return ["--eai-model=m", "--junitxml=junit.xml", "--eai-json=report.json", *extra]
 
     def run(self, *extra):
         return self.pytester.runpytest_inprocess(*self.arguments(*extra))

@@ -80,7 +80,12 @@ def test_drift_alone_sends_no_task(project, fault, status):
 )
 def test_preflight_sends_no_task(project, fault, status):
     project.serve(tried=replace(PERFECT, **fault))
-    result = project.run("--eai-preflight", "-n", "2")
+    result = project.run("--eai-preflight", "-n", "2", "--eai-html=r.html", "--eai-markdown=r.md")
+    assert project.report()["method"] == "preflight"
+    assert project.endpoint("tried")["gate"] == {0: "pass", 1: "fail", 10: "undecided"}[status]
+    first = project.endpoint("tried")["probes"][0]["name"]
+    assert all(first in (project.path / name).read_text() for name in ("r.html", "r.md"))
+    assert not (project.path / ".eai/store.sqlite").exists()
     assert result.ret == status
     assert ("curl " in text_of(result)) or status != 1
     assert "verdict[tried]" in project.cases()

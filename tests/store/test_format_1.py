@@ -25,6 +25,7 @@ from pytest_eai.report.json_report import json_report
 from pytest_eai.store import codec
 from pytest_eai.store.reference_format import SavedReference
 from pytest_eai.store.references import read_reference
+from pytest_eai.store.schema import FORMAT
 from pytest_eai.store.store import Store
 from pytest_eai.summary.summarize import summarize
 
@@ -141,3 +142,14 @@ def test_the_json_report_still_has_every_key(store):
         return {tuple(k for k in path if isinstance(k, str)) for path, _ in paths_in(report)}
 
     assert keys_of(REPORT) <= keys_of(written)
+
+
+def test_the_store_is_read_as_it_is_and_migrated_only_to_be_written(tmp_path):
+    def format_after(create):
+        with closing(Store(tmp_path, create=create)) as opened:
+            assert_as_reported(summarize(opened.load(2)))
+        with closing(sqlite3.connect(tmp_path / "store.sqlite")) as file:
+            return file.execute("PRAGMA user_version").fetchone()[0]
+
+    shutil.copy(FILES / "store.sqlite", tmp_path)
+    assert [format_after(create) for create in (False, True, True)] == [1, FORMAT, FORMAT]

@@ -8,6 +8,7 @@ import pytest
 
 from pytest_eai.records.drift import DriftSample
 from pytest_eai.records.errors import StoreError
+from pytest_eai.records.probes import Probed
 from pytest_eai.records.settings import Fallback
 from pytest_eai.records.task import Judgement, JudgeQuestion, Task
 from pytest_eai.store.store import Store
@@ -128,12 +129,12 @@ def test_other_settings_set_attempts_aside_and_keep_them(store, change):
     for name in ("staging", "other"):
         log.negotiated(name, SETTINGS)
         save(log, result(name, outcome="ungraded"), QUESTION)
-        log.save_drift(name, DriftSample("probe"))
+        log.save_probed(name, Probed(DriftSample("probe")))
     assert not log.negotiated("staging", replace(SETTINGS, **change))
-    assert (log.results("staging"), log.drift("staging")) == ([], None)
+    assert (log.results("staging"), log.probed("staging").drift) == ([], None)
     assert log.unjudged(result().key) is None
     assert store.attempt("staging/facts/t0/1").set_aside
-    assert (len(log.results("other")), log.drift("other")) == (1, DriftSample("probe"))
+    assert (len(log.results("other")), log.probed("other").drift) == (1, DriftSample("probe"))
 
 
 def test_any_text_is_stored_as_it_came(store):

@@ -3,8 +3,10 @@ from dataclasses import replace
 import pytest
 
 from pytest_eai.checks.index.power import forecast_detectable_loss
+from pytest_eai.checks.table import new_check
 from pytest_eai.records.drift import DriftSample, ProbeReply
 from pytest_eai.records.endpoint import Price
+from pytest_eai.records.probes import ProbeResult, ProbeSet
 from pytest_eai.records.run import Run, SuiteInfo, TaskInfo
 from pytest_eai.records.settings import Fallback, Settings
 from pytest_eai.records.summary import Slice, Spend
@@ -116,7 +118,7 @@ def test_the_forecast_falls_with_repeats_and_uses_a_reference():
     suite = suite_of(eval_info(tasks=100))
 
     def forecast(repeats, reference=None):
-        return forecast_detectable_loss(suite, {"facts": repeats}, "index", reference)
+        return forecast_detectable_loss(suite, {"facts": repeats}, reference)
 
     sure = measured("reference", {"facts": ["+++"] * 100}, saved_in="reference.json")
     assert forecast(1) is None
@@ -161,7 +163,7 @@ def test_drift_never_changes_the_verdict_of_the_index():
 )
 def test_a_drift_reference_without_token_probabilities_must_not_be_saved(sample, words):
     run = Run("model", SuiteInfo("drift", "1", ()), measured("reference", {}, drift=sample), ())
-    assert words in reference_problem(run)
+    assert words in new_check("drift").reference_problem(run)
 
 
 def test_a_reference_that_samples_secretly_gets_the_note():
@@ -178,3 +180,20 @@ def test_the_references_lack_of_token_probabilities_is_said_once(own, remarks):
     summary = summarize(replace(SOUND, reference=reference, endpoints=(endpoint,)))
     assert len(summary.remarks) == remarks
     assert " ".join([*summary.remarks, summary.endpoints[0].drift.text]).count("are null") == 1
+
+
+@pytest.mark.parametrize(
+    ("statuses", "gate"),
+    [
+        (("passed", "excused", "skipped"), "pass"),
+        (("passed", "failed", "unmeasured"), "fail"),
+        (("passed", "unmeasured"), "undecided"),
+        (("skipped", "excused"), "undecided"),
+        ((), "undecided"),
+    ],
+)
+def test_a_preflight_passes_only_on_what_it_measured(statuses, gate):
+    probes = ProbeSet(tuple(ProbeResult("probe", status, "") for status in statuses))
+    endpoints = [measured("it", {}, probes=probes, gated=gated) for gated in (True, False)]
+    run = Run("model", SuiteInfo("preflight", "1", ()), None, endpoints, "preflight")
+    assert [each.gate for each in summarize(run).endpoints] == [gate, "off"]

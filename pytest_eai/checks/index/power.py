@@ -1,9 +1,8 @@
 """The loss that a run could detect, before anything is sent."""
 
-from pytest_eai.checks.quick.plan import candidate, plan_quick
-from pytest_eai.records.run import EvalInfo, Measurement, Method, SuiteInfo
+from pytest_eai.records.run import EvalInfo, Measurement, SuiteInfo
 from pytest_eai.scoring.eval_results import results_of
-from pytest_eai.stats import power, quick
+from pytest_eai.stats import power
 from pytest_eai.stats.intervals import mean
 
 # Without results: half the tasks are solved, and half of the variance lies between tasks.
@@ -12,27 +11,17 @@ _ASSUMED_TASK_VARIANCE = 0.125
 
 
 def forecast_detectable_loss(
-    suite: SuiteInfo, repeats: dict[str, int], method: Method, reference: Measurement | None
+    suite: SuiteInfo, repeats: dict[str, int], reference: Measurement | None
 ) -> float | None:
     """None if the run can give no verdict. `reference` may be any earlier measurement."""
-    if method == "drift" or not suite.evals or not all(info.tasks for info in suite.evals):
+    if not suite.evals or not all(info.tasks for info in suite.evals):
         return None
-    if method == "quick":
-        return _quick_forecast(suite, reference) if reference else None
     evals = [_eval_noise(info, repeats.get(info.name, 0), reference) for info in suite.evals]
     if any(
         min(e.endpoint.repeats, e.reference.repeats) < 2 or not e.reference.score for e in evals
     ):
         return None
     return power.detectable_loss(evals)
-
-
-def _quick_forecast(suite: SuiteInfo, reference: Measurement) -> float | None:
-    plan = plan_quick([results_of(info, reference, is_reference=True) for info in suite.evals])
-    if not all(part.repeats for part in plan):
-        return None
-    candidates = [candidate(part.reference) for part in plan]
-    return quick.detectable_loss(candidates, [part.repeats for part in plan])
 
 
 def _eval_noise(info: EvalInfo, repeats: int, reference: Measurement | None) -> power.EvalNoise:

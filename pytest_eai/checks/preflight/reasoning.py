@@ -27,7 +27,7 @@ class _Thought:
     request: JsonObject
 
 
-class Thinker:
+class ReasoningSampler:
     """Remembers its replies: both checks read them, and every endpoint reads the reference's."""
 
     def __init__(self, client: ProbeClient) -> None:
@@ -69,7 +69,9 @@ class _Refused(NoReply):
     """The endpoint answered, but not with a completion."""
 
 
-async def check_reasoning(own: Thinker, reference: Thinker | None) -> ProbeFinding:
+async def check_reasoning(
+    own: ReasoningSampler, reference: ReasoningSampler | None
+) -> ProbeFinding:
     if not own.client.thinks and not (reference and reference.client.thinks):
         return ProbeFinding("skipped", "the model is not expected to reason")
     for rounds in range(1, _ROUNDS + 1):
@@ -97,7 +99,7 @@ async def check_reasoning(own: Thinker, reference: Thinker | None) -> ProbeFindi
     return ProbeFinding("failed", detail, thought.request)
 
 
-async def check_effort(own: Thinker, reference: Thinker | None) -> ProbeFinding:
+async def check_effort(own: ReasoningSampler, reference: ReasoningSampler | None) -> ProbeFinding:
     highest = own.client.settings.reasoning_effort
     if not own.client.thinks or not (await own.thought(1)).reasons:
         return ProbeFinding("skipped", "there is no reasoning to compare")
@@ -126,14 +128,14 @@ async def check_effort(own: Thinker, reference: Thinker | None) -> ProbeFinding:
     return ProbeFinding("failed", f"the effort is ignored: {detail}. {remedy}", high.request)
 
 
-async def _reference_thought(reference: Thinker | None, rounds: int) -> _Thought | None:
+async def _reference_thought(reference: ReasoningSampler | None, rounds: int) -> _Thought | None:
     try:
         return await reference.thought(rounds) if reference else None
     except NoReply:
         return None
 
 
-async def _reference_grows(reference: Thinker | None) -> bool | None:
+async def _reference_grows(reference: ReasoningSampler | None) -> bool | None:
     if reference is None:
         return None
     try:

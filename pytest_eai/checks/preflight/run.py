@@ -1,30 +1,27 @@
-"""Runs every check on every endpoint, side by side."""
+"""Runs every probe on one endpoint, side by side."""
 
 import asyncio
 import json
 import re
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from pytest_eai.checks.client import NoReply, ProbeClient
+from pytest_eai.checks.client import NoReply
 from pytest_eai.checks.preflight import prompts
 from pytest_eai.checks.preflight.context import LengthChecks
 from pytest_eai.checks.preflight.misses import ProbeFinding
 from pytest_eai.checks.preflight.output import check_output
-from pytest_eai.checks.preflight.reasoning import Thinker, check_effort, check_reasoning
+from pytest_eai.checks.preflight.reasoning import ReasoningSampler, check_effort, check_reasoning
 from pytest_eai.checks.preflight.tools import check_calls, check_result_turn
-from pytest_eai.records.endpoint import Endpoint, Profile
 from pytest_eai.records.errors import UsageError
-from pytest_eai.records.probes import ProbedEndpoint, ProbeResult
-from pytest_eai.records.reply import Failure, RequestFailed
+from pytest_eai.records.probes import ProbeResult, ProbeSet
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import JsonObject, digest
 from pytest_eai.wire.curl import curl_command
-from pytest_eai.wire.negotiation.negotiate import negotiate
 
-_SETTINGS = "settings"
+SETTINGS = "settings"
 _CALLS = {
     "single call": prompts.SINGLE,
     "parallel calls": prompts.PARALLEL,
@@ -35,53 +32,28 @@ _LONGEST_INLINE_BODY = 1500
 _Pending = Callable[[], Awaitable[ProbeFinding]]
 
 
-async def run_preflight(
-    endpoints: Sequence[Endpoint],
-    reference: Endpoint | None,
-    profile: Profile,
-    *,
+async def run_probes(
+    own: ReasoningSampler,
+    reference: ReasoningSampler | None,
     longest_prompt_tokens: int,
-    concurrency: int,
     body_dir: Path,
-) -> tuple[ProbedEndpoint, ...]:
-    """The reference comes first, and is not gated. Long request bodies go to `body_dir`."""
-    meet = partial(_meet, profile=profile, concurrency=concurrency)
-    meeting_reference = asyncio.ensure_future(meet(reference)) if reference else None
-
-    async def examine(endpoint: Endpoint) -> ProbedEndpoint:
-        is_reference = endpoint is reference
-        gated = endpoint.gate and not is_reference
-        own = await (meeting_reference if meeting_reference and is_reference else meet(endpoint))
-        if isinstance(own, Failure):
-            check = ProbeResult(_SETTINGS, "unmeasured", str(own))
-            return ProbedEndpoint(endpoint.name, gated, (check,), simulated=own.simulated)
-        other = await meeting_reference if meeting_reference and not is_reference else None
-        examination = _Examination(own, other if isinstance(other, Thinker) else None, body_dir)
-        checks = await examination.checks(longest_prompt_tokens)
-        settings = own.client.settings
-        return ProbedEndpoint(endpoint.name, gated, checks, settings.shown(), settings.simulated)
-
-    everyone = [reference, *endpoints] if reference else endpoints
-    return tuple(await asyncio.gather(*map(examine, everyone)))
+) -> ProbeSet:
+    """Long request bodies go to `body_dir`."""
+    results = await _Probes(own, reference, body_dir).run(longest_prompt_tokens)
+    return ProbeSet(results, own.client.input_tokens, own.client.output_tokens)
 
 
-async def _meet(endpoint: Endpoint, *, profile: Profile, concurrency: int) -> Thinker | Failure:
-    try:
-        settings = await negotiate(endpoint, profile)
-    except RequestFailed as error:
-        return error.failure
-    return Thinker(ProbeClient(endpoint, profile, settings, concurrency))
-
-
-class _Examination:
-    def __init__(self, own: Thinker, reference: Thinker | None, body_dir: Path) -> None:
+class _Probes:
+    def __init__(
+        self, own: ReasoningSampler, reference: ReasoningSampler | None, body_dir: Path
+    ) -> None:
         self._own = own
         self._reference = reference
         self._body_dir = body_dir
         # On few slots a check's tries then follow each other, and hit the server's prompt cache.
         self._running = asyncio.Semaphore(own.client.concurrency)
 
-    async def checks(self, longest: int) -> tuple[ProbeResult, ...]:
+    async def run(self, longest: int) -> tuple[ProbeResult, ...]:
         client = self._own.client
         reference = self._reference.client if self._reference else None
         pending: dict[str, _Pending] = {
@@ -134,4 +106,4 @@ def _accepted(settings: Settings) -> ProbeResult:
     if settings.tools_refused:
         changes.append("no tools, which it refuses")
     detail = f"fell back to {'; '.join(changes)}" if changes else "all accepted"
-    return ProbeResult(_SETTINGS, "passed", detail)
+    return ProbeResult(SETTINGS, "passed", detail)

@@ -16,7 +16,7 @@ from pytest_eai.scoring.obstacles import explain, obstacles_in
 from pytest_eai.scoring.spend import tokens_of
 from pytest_eai.stats.intervals import blend
 from pytest_eai.stats.paired import Stratum, paired_ratio
-from pytest_eai.stats.quick import ALPHA_EARLY_STOP, Candidate, allocate
+from pytest_eai.stats.quick import ALPHA_EARLY_STOP, Candidate, allocate, detectable_loss
 from pytest_eai.stats.sequential import SequentialTest
 
 FEWEST_REFERENCE_REPEATS = 3
@@ -51,6 +51,14 @@ def candidate(reference: EvalResults) -> Candidate:
         full_tokens=sum(tokens.values()) * reference.info.repeats,
         full_repeats=reference.info.repeats,
     )
+
+
+def forecast_detectable_loss(suite: SuiteInfo, reference: Measurement) -> float | None:
+    plan = plan_quick([results_of(info, reference, is_reference=True) for info in suite.evals])
+    if not all(part.repeats for part in plan):
+        return None
+    candidates = [candidate(part.reference) for part in plan]
+    return detectable_loss(candidates, [part.repeats for part in plan])
 
 
 def quick_attempts(suite: SuiteInfo, reference: Measurement) -> list[tuple[str, str, int]]:

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_eai.checks.preflight.run import run_preflight
 from pytest_eai.records.endpoint import Endpoint, Profile
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.server import serve
+from tests.checks.live import summary_of
 
 REASONER = Profile(name="reasoner", expects_reasoning=True)
 CALLS = {
@@ -39,15 +39,16 @@ def preflight(tmp_path):
             simulator.redeploy("reference", Deployment(**reference or {}))
             endpoint = replace(Endpoint("a", simulator.url("a"), "m", retries=0), **settings)
             live = Endpoint("reference", simulator.url("reference"), "m")
-            run.results = await run_preflight(
+            run.summary = await summary_of(
+                "preflight",
                 [endpoint],
                 None if reference is None else live,
                 profile,
-                longest_prompt_tokens=8000,
+                tmp_path,
+                longest_prompt=8000,
                 concurrency=concurrency,
-                body_dir=tmp_path / "bodies",
             )
-            return {check.name: check for check in run.results[-1].checks}
+            return {probe.name: probe for probe in run.summary.endpoints[0].probes}
 
         run.simulator = simulator
         yield run
@@ -62,7 +63,8 @@ async def test_a_sound_endpoint_passes_every_check_within_its_concurrency(prefli
     others = {"settings", "tool result", "output limit"}
     assert having("passed", checks) == checks.keys() == CALLS | LENGTHS | REASONING | others
     assert not any(check.curl for check in checks.values())
-    assert [(each.name, each.gated, each.simulated) for each in preflight.results] == [
+    everyone = (preflight.summary.reference, *preflight.summary.endpoints)
+    assert [(each.name, each.gate != "off", each.simulated) for each in everyone] == [
         ("reference", False, True),
         ("a", True, True),
     ]
@@ -205,6 +207,6 @@ async def test_curl_reproduces_a_failure_without_showing_the_key(preflight, monk
         command = checks[name].curl
         return json.loads(subprocess.run(command, shell=True, capture_output=True).stdout)
 
-    assert "bodies/a-b-prompt-tokens" in checks["prompt tokens"].curl
+    assert "preflight/a-b-prompt-tokens" in checks["prompt tokens"].curl
     assert replayed("prompt tokens")["usage"]["prompt_tokens"] == 1000
     assert "<tool_call>" in replayed("typed call, unstreamed")["choices"][0]["message"]["content"]

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from pytest_eai.checks.preflight.answers import rehearse_probe
-from pytest_eai.checks.preflight.run import run_preflight
 from pytest_eai.records.endpoint import Profile
 from pytest_eai.wire.request import asked_output
+from tests.checks.live import summary_of
 from tests.wire.server import completion, error, serve
 
 CHARS_PER_TOKEN = 3
@@ -40,15 +40,16 @@ def sound(count=None, thought=lambda effort: ""):
 def not_passed(tmp_path):
     async def run(respond, profile=None):
         with serve(respond) as server:
-            (result,) = await run_preflight(
+            summary = await summary_of(
+                "preflight",
                 [server.endpoint()],
                 None,
                 profile or Profile(),
-                longest_prompt_tokens=2000,
+                tmp_path,
+                longest_prompt=2000,
                 concurrency=4,
-                body_dir=tmp_path,
             )
-        return {check.name: check.status for check in result.checks if check.status != "passed"}
+        return {p.name: p.status for p in summary.endpoints[0].probes if p.status != "passed"}
 
     return run
 

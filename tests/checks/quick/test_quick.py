@@ -5,8 +5,7 @@ from itertools import product
 
 import pytest
 
-from pytest_eai.checks.index.power import forecast_detectable_loss
-from pytest_eai.checks.quick.plan import EarlyStop, quick_attempts
+from pytest_eai.checks.quick.plan import EarlyStop, forecast_detectable_loss, quick_attempts
 from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import GateRules, Run
@@ -77,7 +76,7 @@ def test_a_sound_endpoint_passes_and_gets_no_index(large):
     result = large.summary(large.results(sound))
     assert (result.verdict, result.gate, result.ratio.value) == ("within", "pass", 1)
     assert (result.index, result.evals["a"].score, result.p_value) == (None, None, 1)
-    forecast = forecast_detectable_loss(large.suite, {}, "quick", large.reference)
+    forecast = forecast_detectable_loss(large.suite, large.reference)
     assert 0 < result.detectable_loss == forecast < 0.05
 
 
