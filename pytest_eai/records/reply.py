@@ -1,7 +1,7 @@
 """What came back for one request, in one form for every dialect."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NoReturn
 
 from pytest_eai.records.values import JsonObject
@@ -61,6 +61,11 @@ class Reply:
     provider: str | None = None
     logprobs: tuple[JsonObject, ...] | None = None  # the entries of `logprobs.content`, untouched
     simulated: bool = False
+    id: str | None = None  # the one in its body, which a response cache repeats
+    request_id: str | None = None  # to find it in the server's logs: a header's, or else `id`
+    fingerprint: str | None = None  # `system_fingerprint`
+    # The headers that may say which replica served it.
+    replica: dict[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def abstains(self) -> bool:
@@ -118,6 +123,8 @@ class Failure:
     excerpt: str = ""  # the server's words, short and without secrets. They may quote the task
     status: int | None = None
     simulated: bool = False
+    request_id: str | None = None  # these two as on a Reply
+    replica: dict[str, str] = field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
         return f"{self.message} ({self.excerpt})" if self.excerpt else self.message

@@ -101,7 +101,7 @@ class Client:
         reply = outcome.reply
         if reply is not None:
             reply = hidden_reply(reply, outcome.request, secrets)
-            reply = replace(reply, simulated=outcome.simulated)
+            reply = replace(reply, **self._sender.origin(outcome))
         return Exchange(
             hidden_request(outcome.request, self._endpoint, secrets),
             reply,

@@ -11,6 +11,7 @@ TOOL_CALLS = 10_000
 JSON_DEPTH = 200
 ERROR_BYTES = 1 * MIB  # the rest of an error's body is not read
 EXCERPT_CHARS = 300
+LABEL_CHARS = 200  # of a model's name, an id or a header
 REDIRECTS = 20  # some hosts redirect a waiting request to itself every few minutes
 
 CONNECT_SECONDS = 10.0

@@ -42,7 +42,7 @@ def _restored(stored: Any, own: Any) -> Any:
 
 
 def _scrubbed_reply(reply: Reply, secrets: Sequence[str]) -> Reply:
-    texts = ("content", "reasoning", "finish_reason", "model", "provider")
+    texts = ("content", "reasoning", "finish_reason", "model", "provider", "id", "fingerprint")
     calls = [
         ToolCall(*(scrub_answer(text, secrets) for text in (call.id, call.name, call.arguments)))
         for call in reply.tool_calls

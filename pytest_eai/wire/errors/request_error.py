@@ -52,10 +52,10 @@ class RequestError(Exception):
             return words
         return words[: limits.EXCERPT_CHARS - 3] + "..."
 
-    def failure(self, secrets: Iterable[str], *, simulated: bool) -> Failure:
+    def failure(self, secrets: Iterable[str]) -> Failure:
         effect = _EFFECTS.get(self.cause, "errored")
         excerpt = self.excerpt(secrets)
-        return Failure(effect, self.cause, self.message, excerpt, self.status, simulated)
+        return Failure(effect, self.cause, self.message, excerpt, self.status)
 
 
 def oversized(what: str) -> RequestError:

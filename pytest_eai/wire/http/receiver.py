@@ -1,6 +1,6 @@
 """Sends a request once and listens to its response. It times the silence, not the reply."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from time import monotonic
 
 import anyio
@@ -10,6 +10,7 @@ from pytest_eai.records.values import JsonObject
 from pytest_eai.wire import limits
 from pytest_eai.wire.errors.classify import classify_body
 from pytest_eai.wire.errors.request_error import RequestError, oversized
+from pytest_eai.wire.http.origin import replica_headers, request_id
 from pytest_eai.wire.http.transport import Response, Transport
 from pytest_eai.wire.http.waits import asked_wait
 from pytest_eai.wire.reply.reader import ReplyReader
@@ -33,6 +34,8 @@ class SendResult:
     trouble: RequestError | None = None
     simulated: bool = False
     hung_up: bool = False  # the reply is only what had come by then
+    request_id: str | None = None
+    replica: dict[str, str] = field(default_factory=dict)
 
 
 class Receiver:
@@ -62,7 +65,12 @@ class Receiver:
             outcome.trouble.wait = asked_wait(
                 received, rate_limited=outcome.trouble.cause == "rate-limit"
             )
-        return replace(outcome, simulated=SIMULATED_HEADER in received)
+        return replace(
+            outcome,
+            simulated=SIMULATED_HEADER in received,
+            request_id=request_id(received) or (outcome.reply.id if outcome.reply else None),
+            replica=replica_headers(received),
+        )
 
     async def _listen(
         self, transport: Transport, content: bytes, headers: dict[str, str]

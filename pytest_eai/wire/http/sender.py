@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from typing import Literal, Protocol
 
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.reply import REPEAT_HEADER, Failure
+from pytest_eai.records.secrets import scrub
 from pytest_eai.records.values import JsonObject
 from pytest_eai.wire import limits
 from pytest_eai.wire.errors.request_error import RequestError
@@ -99,7 +101,15 @@ class Sender:
     def failure(self, outcome: SendResult) -> Failure | None:
         if outcome.trouble is None:
             return None
-        return outcome.trouble.failure(self.secrets, simulated=outcome.simulated)
+        return replace(outcome.trouble.failure(self.secrets), **self.origin(outcome))
+
+    def origin(self, outcome: SendResult) -> JsonObject:
+        """The fields that a Reply and a Failure both take from the response's headers."""
+        return {
+            "simulated": outcome.simulated,
+            "request_id": outcome.request_id and scrub(outcome.request_id, self.secrets),
+            "replica": {name: scrub(text, self.secrets) for name, text in outcome.replica.items()},
+        }
 
     async def aclose(self) -> None:
         await self._transport.aclose()

@@ -23,8 +23,8 @@ _OVERFLOWED = {"model_context_window_exceeded"}
 _KNOWN = _NORMAL | _CUT | _BROKEN | _FILTERED | _OVERFLOWED | {"repetition"}
 _NO_END = {"null", "none"}  # a null that a gateway turned into text
 
+_LABELS = ("id", "model", "provider", "system_fingerprint")
 _PARTS = ""  # stands for the field of reasoning that came among the content's parts
-_LABEL_CHARS = 200
 
 
 class Assembly:
@@ -39,8 +39,7 @@ class Assembly:
         self._calls = CallAssembler()
         self._logprobs: list[JsonObject] = []
         self._usage: JsonObject = {}
-        self._model: object = None
-        self._provider: object = None
+        self._labels: JsonObject = {}
 
     def add(self, chunk: object, *, whole: bool = False) -> None:
         if not isinstance(chunk, dict):
@@ -51,8 +50,8 @@ class Assembly:
             self.add({key: extension.get(key) for key in ("error", "usage")})
         if (usage := chunk.get("usage")) and isinstance(usage, dict):
             self._usage = usage
-        self._model = self._model or chunk.get("model")
-        self._provider = self._provider or chunk.get("provider")
+        if not self.tokens or usage:  # with the first chunks, or with the last
+            self._add_labels(chunk)
         choices = chunk.get("choices")
         if not choices:
             if whole:
@@ -62,10 +61,15 @@ class Assembly:
             raise malformed("its choices are no list of objects", json.dumps(choices))
         before = self.kept
         self._add_choice(choices[0], whole)
+        if self.finish_reason:
+            self._add_labels(chunk)
         if self.kept > before:
             self.tokens += 1
             if self.kept > limits.KEPT_CHARS:
                 raise oversized(f"{limits.KEPT_CHARS // limits.MIB} MiB of text")
+
+    def _add_labels(self, chunk: JsonObject) -> None:
+        self._labels = {key: self._labels.get(key) or chunk.get(key) for key in _LABELS}
 
     def _add_choice(self, choice: JsonObject, whole: bool) -> None:
         if _is_error(choice.get("error")):
@@ -160,8 +164,10 @@ class Assembly:
             unknown_finish=finish not in _KNOWN,
             markup=leaked_marker(texts, self._in_prompt),
             streamed=streamed,
-            model=_label(self._model),
-            provider=_label(self._provider),
+            model=_label(self._labels.get("model")),
+            provider=_label(self._labels.get("provider")),
+            id=_label(self._labels.get("id")),
+            fingerprint=_label(self._labels.get("system_fingerprint")),
             logprobs=tuple(self._logprobs) or None,
         )
 
@@ -202,7 +208,7 @@ def _text_in(value: object) -> str:
 
 
 def _label(value: object) -> str | None:
-    return well_formed(value[:_LABEL_CHARS]) if value and isinstance(value, str) else None
+    return well_formed(value[: limits.LABEL_CHARS]) if value and isinstance(value, str) else None
 
 
 def _read_usage(usage: JsonObject) -> Usage:

@@ -52,7 +52,7 @@ def reads_or_is_classified(pieces):
     try:
         reply = read(pieces, {"logprobs": True})
     except RequestError as trouble:
-        return bool(str(trouble.failure((), simulated=False)).encode())
+        return bool(str(trouble.failure(())).encode())
     return bool(json.dumps(reply.as_message(), ensure_ascii=False).encode())
 
 
