@@ -147,3 +147,4 @@ class Exchange:
     failure: Failure | None = None
     seconds: float = 0.0
     retries: int = 0
+    broken_draws: int = 0  # tries that failed in a way that may depend on the answer

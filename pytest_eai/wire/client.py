@@ -108,6 +108,7 @@ class Client:
             self._sender.failure(outcome),
             seconds=time.monotonic() - began,
             retries=self._sender.retries,
+            broken_draws=self._sender.broken_draws,
         )
 
 

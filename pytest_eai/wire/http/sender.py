@@ -67,10 +67,11 @@ class Sender:
         self._transport = Transport(endpoint, proxy)
         self._headers: dict[str, str] = {}
         self.retries = 0  # since `begin`, with those that a rate limit made free
+        self.broken_draws = 0
 
     def begin(self, repeat: int | None = None) -> None:
         self._headers = {} if repeat is None else {REPEAT_HEADER: str(repeat)}
-        self.retries = 0
+        self.retries = self.broken_draws = 0
 
     async def send(
         self, request: JsonObject, *, finish_reasons: bool, extent: Extent = "whole"
@@ -85,6 +86,8 @@ class Sender:
             trouble = outcome.trouble
             if trouble is None or not self._may_retry(trouble):
                 return outcome
+            turned_away = trouble.unconnected or trouble.cause in ("rate-limit", "credit")
+            self.broken_draws += not turned_away
             if trouble.cause == "rate-limit":
                 # The pacer hears of each one, the last too, since it slows the other slots.
                 wait = rate_limit_wait(trouble.wait, tries=tries, spent=spent)

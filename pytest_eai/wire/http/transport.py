@@ -108,17 +108,22 @@ class Transport:
 
     def _open(self) -> httpx.AsyncHTTPTransport:
         secure = self._endpoint.base_url.lower().startswith("https:")
-        trust = _trust(*map(os.environ.get, _CA_VARIABLES)) if secure else _no_trust()
+        trust = trusted_certificates() if secure else _no_trust()
         proxy = None
         if self._proxy is not None:
             secure_proxy = self._proxy.startswith("https:")
-            proxy_trust = _trust(*map(os.environ.get, _CA_VARIABLES)) if secure_proxy else None
+            proxy_trust = trusted_certificates() if secure_proxy else None
             proxy = httpx.Proxy(self._proxy, ssl_context=proxy_trust)
         self._http = httpx.AsyncHTTPTransport(verify=trust, proxy=proxy)
         stall = self._endpoint.stall_timeout or limits.NEXT_TOKEN_SECONDS
         # httpcore takes a network backend as an argument, but httpx does not pass one on.
         self._http._pool._network_backend = Sockets(min(_LONGEST_NAP, stall / 8))
         return self._http
+
+
+def trusted_certificates() -> ssl.SSLContext:
+    """Raises RequestError if a variable names certificates that cannot be read."""
+    return _trust(*map(os.environ.get, _CA_VARIABLES))
 
 
 @cache

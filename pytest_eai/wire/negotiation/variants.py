@@ -52,6 +52,7 @@ class VariantSender:
             self._tried = [tried for tried in self._tried if tried[0].request != body]
             if await self.refusal(variant, in_earnest=True) is None:
                 self._sender.retries += retries
+                self._sender.broken_draws += retries
                 return True
         return False
 
