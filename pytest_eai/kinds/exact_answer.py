@@ -5,17 +5,13 @@ import unicodedata
 from collections.abc import Sequence
 
 from pytest_eai.kinds.base import Chat, Kind, Rehearsal
+from pytest_eai.kinds.final_answer import emphasis_removed, spacing_removed
 from pytest_eai.kinds.task_file import chosen_tasks, task_file, task_of
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Grade, Task
 from pytest_eai.records.values import JsonObject
 
 _LABEL = re.compile(r"answer[*_`]{0,3} ?:", re.IGNORECASE)
-# A mark between two operands is a product or part of a name, as in 2*3, 2 * 3 and a_b.
-_INNER_MARK = r"(?<=[^\W_]|[)\]])[*_]{1,2}(?=[^\W_]|[(\[])|(?<= )[*_]{1,2}(?= )"
-_EMPHASIS = re.compile(rf"({_INNER_MARK})|[*_`]+")
-# Without the space between two digits, "1 2" would be twelve.
-_SPACING = re.compile(r"(?<!\d) | (?!\d)")
 _SHOWN_CHARS = 200
 
 
@@ -47,6 +43,5 @@ class ExactAnswer(Kind):
 
 def _comparable(answer: str) -> str:
     text = " ".join(unicodedata.normalize("NFC", answer.casefold()).split())
-    plain = " ".join(_EMPHASIS.sub(r"\1", text).split())
     # A key such as "*" would otherwise be nothing, and match an empty reply.
-    return _SPACING.sub("", plain).removesuffix(".") or text
+    return spacing_removed(emphasis_removed(text)).removesuffix(".") or text

@@ -15,8 +15,8 @@ def entry_error(spec: EvalSpec, cause: str) -> UsageError:
     return UsageError(f"{spec.place or spec.name}: {cause}")
 
 
-def task_file(spec: EvalSpec) -> Path:
-    refuse_unknown_options(spec, known=())
+def task_file(spec: EvalSpec, options: Collection[str] = ()) -> Path:
+    refuse_unknown_options(spec, known=options)
     if spec.file is None:
         raise entry_error(spec, f"the kind {spec.kind!r} needs a `file` of tasks")
     if not os.path.exists(spec.file):
@@ -29,6 +29,13 @@ def refuse_unknown_options(spec: EvalSpec, known: Collection[str]) -> None:
         if name not in known:
             advice = suggestion(name, known)
             raise entry_error(spec, f"the kind {spec.kind!r} has no option {name!r}. {advice}")
+
+
+def flag(spec: EvalSpec, name: str) -> bool:
+    value = spec.options.get(name, False)
+    if not isinstance(value, bool):
+        raise entry_error(spec, f"the option {name!r} must be true or false")
+    return value
 
 
 def task_of(line: JsonObject, expected: object) -> Task:

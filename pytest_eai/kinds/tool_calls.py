@@ -4,8 +4,9 @@ import json
 from collections.abc import Sequence
 
 from pytest_eai.kinds.base import Chat, Kind, Rehearsal
-from pytest_eai.kinds.task_file import chosen_tasks, task_file, task_of
-from pytest_eai.records.reply import Reply
+from pytest_eai.kinds.defaults import parameters_of, same_json, without_defaults
+from pytest_eai.kinds.task_file import chosen_tasks, flag, task_file, task_of
+from pytest_eai.records.reply import Reply, ToolCall
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Grade, Task
 from pytest_eai.records.values import JsonObject
@@ -19,15 +20,17 @@ class ToolCalls(Kind):
     def load(self, spec: EvalSpec) -> Sequence[Task]:
         from pytest_eai.config.task_lines import ToolCallsLine, read_task_lines
 
-        tasks = [
-            task_of(line, [{"arguments": {}, **call} for call in line["calls"]])
-            for line, _ in read_task_lines(task_file(spec), ToolCallsLine)
-        ]
+        path = task_file(spec, options=("ignore_defaults",))
+        ignore_defaults = flag(spec, "ignore_defaults")
+        tasks = []
+        for line, _ in read_task_lines(path, ToolCallsLine):
+            calls = [{"arguments": {}, **call} for call in line["calls"]]
+            tasks.append(task_of(line, ignoring_defaults(calls) if ignore_defaults else calls))
         return chosen_tasks(tasks, spec)
 
     async def attempt(self, task: Task, chat: Chat) -> Grade:
         reply = await chat.ask(task.messages, task.tools)
-        mistake = _mistake(reply, task.expected)
+        mistake = _mistake(reply, task)
         return Grade(correct=mistake is None, why=mistake or "")
 
     def rehearse(self, task: Task, messages: Sequence[JsonObject], *, correct: bool) -> Rehearsal:
@@ -37,13 +40,18 @@ class ToolCalls(Kind):
         return Rehearsal(calls=tuple(calls)) if calls else Rehearsal("No tool is needed for this.")
 
 
-def _mistake(reply: Reply, expected: list[JsonObject]) -> str | None:
-    if not expected and not reply.tool_calls and not reply.abstains:
+def ignoring_defaults(calls: list[JsonObject]) -> list[JsonObject]:
+    """Expected calls in which an argument at its schema's default equals one left out. The task
+    holds the choice, so that the fingerprint covers it."""
+    return [{**call, "ignore_defaults": True} for call in calls]
+
+
+def _mistake(reply: Reply, task: Task) -> str | None:
+    if not task.expected and not reply.tool_calls and not reply.abstains:
         return "an empty or cut reply, or one with tool markup, is no choice to call nothing"
-    missing = list(expected)
+    missing = list(task.expected)
     for call in reply.tool_calls:
-        made = {"name": call.name, "arguments": call.parsed_arguments()}
-        match = next((n for n, wanted in enumerate(missing) if _same(made, wanted)), None)
+        match = next((n for n, wanted in enumerate(missing) if _is(call, wanted, task)), None)
         if match is None:
             return f"unexpected call {call.name}({call.arguments[:_SHOWN_CHARS]})"
         del missing[match]
@@ -52,13 +60,12 @@ def _mistake(reply: Reply, expected: list[JsonObject]) -> str | None:
     return None
 
 
-def _same(left: object, right: object) -> bool:
-    """Equal as JSON values: 5.0 is 5, but true is not 1, as it would be in Python."""
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(_same(left[key], right[key]) for key in left)
-    if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(_same, left, right))
-    return isinstance(left, bool) == isinstance(right, bool) and left == right
+def _is(call: ToolCall, wanted: JsonObject, task: Task) -> bool:
+    schema = parameters_of(call.name, task.tools) if wanted.get("ignore_defaults") else None
+    return call.name == wanted["name"] and same_json(
+        without_defaults(call.parsed_arguments(), schema),
+        without_defaults(wanted["arguments"], schema),
+    )
 
 
 def _with_a_slip(calls: list[tuple[str, JsonObject]]) -> list[tuple[str, JsonObject]]:

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_eai.kinds.tool_calls import ToolCalls
+from pytest_eai.kinds.tool_calls import ToolCalls, ignoring_defaults
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.task import Task
 from tests.kinds.scripted import MESSAGES, ScriptedChat, calling, is_correct, rehearsal_is_correct
@@ -106,3 +106,35 @@ async def test_an_empty_reply_is_no_abstention():
 )
 async def test_a_rehearsal_is_graded_as_asked(calls, correct):
     assert await rehearsal_is_correct(ToolCalls(), expecting(*calls), correct=correct) is correct
+
+
+WITH_DEFAULTS = {
+    "properties": {
+        "n": {"default": 1},
+        "unit": {"default": "C"},
+        "stops": {"items": {"anyOf": [{"$ref": "#/$defs/stop"}]}},
+    },
+    "required": ["n"],
+    "$defs": {"stop": {"properties": {"nights": {"default": 1}}}},
+}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "sent", "equal"),
+    [
+        ({"n": 1}, {"n": 1, "unit": "C"}, True),
+        ({"n": 1, "unit": "C"}, {"n": 1}, True),
+        ({"n": 1, "stops": [{}]}, {"n": 1, "stops": [{"nights": 1.0}]}, True),
+        ({"n": 1, "stops": [{}]}, {"n": 1, "stops": [{"nights": True}]}, False),
+        ({"n": 1}, {"n": 1, "unit": "F"}, False),
+        ({"n": 1}, {}, False),
+    ],
+)
+async def test_an_optional_argument_at_its_default_equals_one_left_out_if_asked(
+    wanted, sent, equal
+):
+    tools = [{"type": "function", "function": {"name": "f", "parameters": WITH_DEFAULTS}}]
+    calls, reply = [{"name": "f", "arguments": wanted}], calling(("f", sent))
+    lenient = Task("t", MESSAGES, tools, ignoring_defaults(calls))
+    assert await is_correct(ToolCalls(), lenient, reply) == equal
+    assert not await is_correct(ToolCalls(), Task("t", MESSAGES, tools, calls), reply)
