@@ -5,6 +5,7 @@ from pytest_eai.kinds.answer import Answer
 from pytest_eai.kinds.base import Kind
 from pytest_eai.kinds.bfcl.kind import Bfcl
 from pytest_eai.kinds.exact_answer import ExactAnswer
+from pytest_eai.kinds.generated.tasks import KINDS
 from pytest_eai.kinds.hle import Hle
 from pytest_eai.kinds.lite.kinds import LiteReasoning, LiteRecall, LiteTools
 from pytest_eai.kinds.tool_calls import ToolCalls
@@ -21,4 +22,5 @@ def pytest_eai_kinds() -> list[Kind]:
         LiteTools(),
         LiteReasoning(),
         LiteRecall(),
+        *(kind() for kind in KINDS.values()),
     ]

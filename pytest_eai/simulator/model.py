@@ -26,6 +26,7 @@ _LENGTH_SIGMA = 0.85  # of the logarithm of a reply's reasoning tokens
 _TASK_PART, _REPEAT_PART = 0.93, 0.37  # their squares add up to 1
 _TOOL_SCALE = 0.3  # a tool call takes less thought than a problem
 _OTHER_REPLY_SCALE = 0.1
+_LEVEL_STEP = 0.35  # standard deviations of skill, for each level of a generated task
 
 
 class SimulatedModel:
@@ -51,7 +52,9 @@ class SimulatedModel:
     def _sit(self, request: ChatRequest, match: Match, repeat: str) -> Completion:
         deployment = self.deployment
         draws = Draws(deployment.seed, self._name, match.subject, deployment.cached or repeat)
-        solvable = draws.happens("solved", task_skill(match.subject, deployment))
+        solvable = draws.happens(
+            "solved", task_skill(match.subject, deployment, match.extra_levels)
+        )
         check_request(request, deployment, solvable=solvable)
         size = _TASK_PART * normal("length", match.subject) + _REPEAT_PART * draws.normal("length")
         demand = math.exp(_LENGTH_SIGMA * size) * (_TOOL_SCALE if request.tools else 1)
@@ -145,12 +148,12 @@ class SimulatedModel:
         return min(filter(None, (request.output_limit, self.deployment.output_cap)), default=None)
 
 
-def task_skill(subject: str, deployment: Deployment) -> float:
+def task_skill(subject: str, deployment: Deployment, extra_levels: int = 0) -> float:
     """The chance of solving a task. Over tasks it averages `skill`, whatever the spread."""
     if deployment.skill in (0, 1):
         return deployment.skill
     spread = deployment.skill_spread
-    centre = NORMAL.inv_cdf(deployment.skill) * math.hypot(1, spread)
+    centre = (NORMAL.inv_cdf(deployment.skill) - _LEVEL_STEP * extra_levels) * math.hypot(1, spread)
     return NORMAL.cdf(centre + spread * normal("skill", subject))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_eai.kinds.base import Kind, Rehearsal
+from pytest_eai.kinds.generated.tasks import KINDS, USUAL_LEVEL, task_with_prompt
 from pytest_eai.kinds.loading import LoadedEval
 from pytest_eai.records.task import Task
 from pytest_eai.records.values import JsonObject
@@ -28,6 +29,7 @@ class Match:
     # Draws are made for the opening, so they hold when a later turn shows which task it is.
     subject: str
     entries: Sequence[_Entry]
+    extra_levels: int = 0  # how much harder than usual a generated task is
 
     @property
     def eval(self) -> str:
@@ -59,7 +61,17 @@ class TaskLookup:
                 offered = _tool_names(request.tools)
                 ranked = sorted(entries, key=lambda entry: len(entry.tool_names ^ offered))
                 return Match(f"{entries[0].eval}/{entries[0].task.id}", ranked)
+        return _generated(request)
+
+
+def _generated(request: ChatRequest) -> Match | None:
+    """The gate's tasks are too many to list, so each is made again from its prompt."""
+    found = task_with_prompt(_text(request.messages[0].get("content") or ""))
+    if found is None:
         return None
+    name, task, level = found
+    entry = _Entry(name, KINDS[name](), task, _tool_names(task.tools))
+    return Match(f"{name}/{task.id}/{level}", [entry], level - USUAL_LEVEL)
 
 
 def _opening(messages: Sequence[JsonObject]) -> _Opening:

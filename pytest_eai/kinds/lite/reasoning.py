@@ -5,8 +5,8 @@ from string import ascii_uppercase
 
 from pytest_eai.kinds.lite.drafts import PEOPLE, Dice, Draft, Family, question
 
-_NUMBER = "the number, in digits"
-_COLOURS = ("red", "blue", "green", "yellow", "white", "black")
+NUMBER = "the number, in digits"
+COLOURS = ("red", "blue", "green", "yellow", "white", "black")
 
 
 def _stock(dice: Dice, level: int) -> Draft:
@@ -32,7 +32,7 @@ def _stock(dice: Dice, level: int) -> Draft:
             lines.append(f"- If the count is even, {if_even} are added; if odd, {if_odd}.")
             crates += if_odd if crates % 2 else if_even
     lines.append("How many crates does the depot have at the end?")
-    return question("\n".join(lines), crates, _NUMBER)
+    return question("\n".join(lines), crates, NUMBER)
 
 
 def _recurrence(dice: Dice, level: int) -> Draft:
@@ -46,7 +46,7 @@ def _recurrence(dice: Dice, level: int) -> Draft:
     )
     for n in range(3, last + 1):
         terms.append((p * terms[-1] + q * terms[-2] + n) % modulus)
-    return question(text, terms[-1], _NUMBER)
+    return question(text, terms[-1], NUMBER)
 
 
 def _ranking(dice: Dice, level: int) -> Draft:
@@ -83,12 +83,12 @@ def _schedule(dice: Dice, level: int) -> Draft:
         *dice.shuffled(jobs),
         "After how many hours are all the jobs done?",
     ]
-    return question("\n".join(lines), max(ends.values()), _NUMBER)
+    return question("\n".join(lines), max(ends.values()), NUMBER)
 
 
 def _swaps(dice: Dice, level: int) -> Draft:
-    people = dice.sample(PEOPLE, len(_COLOURS))
-    holds = dict(zip(people, _COLOURS, strict=True))
+    people = dice.sample(PEOPLE, len(COLOURS))
+    holds = dict(zip(people, COLOURS, strict=True))
     start = ", ".join(f"{person} has the {colour} ball" for person, colour in holds.items())
     lines = [f"At first, {start}. Then, in this order:"]
     for _ in range(6 + 3 * level):

@@ -9,7 +9,7 @@ from pytest_eai.records.values import CHARS_PER_TOKEN
 _TOKENS = (500, 1000, 2000, 4000, 6000, 8000)  # by level
 _DEPTHS = (0.02, 0.5, 0.95, 0.25, 0.75, 0.1)  # how far into the log the deciding fact stands
 _QUESTION_CHARS = 200
-_LOCKERS = range(100, 1000)
+LOCKERS = range(100, 1000)
 _PLACES = ("boiler room", "east gate", "loading bay", "paint store", "roof", "server room", "yard")
 _EVENTS = (
     "{person} checked the lights in the {place} and found nothing to report.",
@@ -28,7 +28,7 @@ class _Puzzle:
     answer: int
 
 
-def _code_set(locker: int, code: int) -> str:
+def code_set(locker: int, code: int) -> str:
     return f"The code of locker {locker} was set to {code}."
 
 
@@ -36,7 +36,7 @@ def _badge_given(badge: int, locker: int) -> str:
     return f"The holder of badge {badge} was given locker {locker}."
 
 
-def _keys_put(count: int, locker: int) -> str:
+def keys_put(count: int, locker: int) -> str:
     return f"{count} spare keys were put in locker {locker}."
 
 
@@ -46,41 +46,41 @@ def _code(dice: Dice) -> int:
 
 def _lookup(dice: Dice, locker: int) -> _Puzzle:
     code = _code(dice)
-    return _Puzzle([_code_set(locker, code)], f"What is the code of locker {locker}?", code)
+    return _Puzzle([code_set(locker, code)], f"What is the code of locker {locker}?", code)
 
 
 def _latest(dice: Dice, locker: int) -> _Puzzle:
     codes = [_code(dice) for _ in range(3)]
     asks = f"The code of locker {locker} was set more than once. What is it now?"
-    return _Puzzle([_code_set(locker, code) for code in codes], asks, codes[-1])
+    return _Puzzle([code_set(locker, code) for code in codes], asks, codes[-1])
 
 
 def _two_hops(dice: Dice, locker: int) -> _Puzzle:
     badge, code = dice.between(1000, 4999), _code(dice)
-    facts = dice.shuffled([_badge_given(badge, locker), _code_set(locker, code)])
+    facts = dice.shuffled([_badge_given(badge, locker), code_set(locker, code)])
     return _Puzzle(facts, f"What is the code of the locker that badge {badge} was given?", code)
 
 
 def _total(dice: Dice, locker: int) -> _Puzzle:
     counts = [dice.between(2, 40) for _ in range(3)]
     asks = f"How many spare keys were put in locker {locker} in all?"
-    return _Puzzle([_keys_put(count, locker) for count in counts], asks, sum(counts))
+    return _Puzzle([keys_put(count, locker) for count in counts], asks, sum(counts))
 
 
 def _other_entry(dice: Dice, lockers: Sequence[int]) -> str:
     """Half are facts of the puzzles' own forms, about other lockers and badges."""
     locker = dice.pick(lockers)
     facts = (
-        _code_set(locker, _code(dice)),
+        code_set(locker, _code(dice)),
         _badge_given(dice.between(5000, 9999), locker),
-        _keys_put(dice.between(2, 40), locker),
+        keys_put(dice.between(2, 40), locker),
     )
     event = dice.pick(_EVENTS).format(person=dice.pick(PEOPLE), place=dice.pick(_PLACES))
     return dice.pick((dice.pick(facts), event))
 
 
-def _log(dice: Dice, facts: Sequence[str], locker: int, tokens: int, depth: float) -> list[str]:
-    other_lockers = [other for other in _LOCKERS if other != locker]
+def site_log(dice: Dice, facts: Sequence[str], locker: int, tokens: int, depth: float) -> list[str]:
+    other_lockers = [other for other in LOCKERS if other != locker]
     room = tokens * CHARS_PER_TOKEN - _QUESTION_CHARS - sum(map(len, facts))
     entries = []
     while room > 0:
@@ -97,10 +97,10 @@ def _hidden(puzzle_of: Callable[[Dice, int], _Puzzle], turn: int) -> Family:
     """`turn` shifts the depths, so that each length is met at several of them."""
 
     def family(dice: Dice, level: int) -> Draft:
-        locker = dice.pick(_LOCKERS)
+        locker = dice.pick(LOCKERS)
         puzzle = puzzle_of(dice, locker)
         depth = _DEPTHS[(level + turn) % len(_DEPTHS)]
-        log = "\n".join(_log(dice, puzzle.facts, locker, _TOKENS[level], depth))
+        log = "\n".join(site_log(dice, puzzle.facts, locker, _TOKENS[level], depth))
         text = f"This is a site log, oldest entry first.\n\n{log}\n\n{puzzle.asks}"
         return question(text, puzzle.answer, "the number, in digits")
 

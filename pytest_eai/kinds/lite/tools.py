@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pytest_eai.kinds.lite.drafts import PEOPLE, Dice, Draft, Family
 from pytest_eai.records.values import JsonObject
 
-_ITEMS = ("bolts", "brackets", "cables", "filters", "gaskets", "hinges", "pulleys", "valves")
+ITEMS = ("bolts", "brackets", "cables", "filters", "gaskets", "hinges", "pulleys", "valves")
 _ROOMS = ("archive", "canteen", "lobby", "studio", "workshop")
 _LABELS = ("billing", "fragile", "hardware", "network", "overdue", "security")
 _TOOLS_OFFERED = 4
@@ -21,11 +21,11 @@ def _one_of(choices: Sequence[str]) -> JsonObject:
     return {"type": "string", "enum": list(choices)}
 
 
-def _list_of(items: JsonObject) -> JsonObject:
+def list_of(items: JsonObject) -> JsonObject:
     return {"type": "array", "description": "In the order given.", "items": items}
 
 
-def _object(**properties: JsonObject) -> JsonObject:
+def object_of(**properties: JsonObject) -> JsonObject:
     return {
         "type": "object",
         "properties": properties,
@@ -37,11 +37,11 @@ def _object(**properties: JsonObject) -> JsonObject:
 _PARAMETERS = {
     "order_parts": (
         "Order more of one part for the store room.",
-        _object(part=_one_of(_ITEMS), quantity=_of("integer", "How many to order.")),
+        object_of(part=_one_of(ITEMS), quantity=_of("integer", "How many to order.")),
     ),
     "book_room": (
         "Book a room for today.",
-        _object(
+        object_of(
             room=_one_of(_ROOMS),
             hour=_of("integer", "The starting hour, from 0 to 23."),
             host=_of("string", "The host's first name."),
@@ -49,7 +49,7 @@ _PARAMETERS = {
     ),
     "set_thermostat": (
         "Set a room's temperature.",
-        _object(
+        object_of(
             room=_one_of(_ROOMS),
             celsius=_of("number", "The target temperature."),
             fan=_of("boolean", "Whether the fan runs."),
@@ -57,22 +57,22 @@ _PARAMETERS = {
     ),
     "track_parcel": (
         "Look up where a parcel is.",
-        _object(
+        object_of(
             code=_of("string", "The tracking code."),
             history=_of("boolean", "Whether to include its history."),
         ),
     ),
     "label_tickets": (
         "Put labels on support tickets.",
-        _object(tickets=_list_of({"type": "integer"}), labels=_list_of(_one_of(_LABELS))),
+        object_of(tickets=list_of({"type": "integer"}), labels=list_of(_one_of(_LABELS))),
     ),
     "ship_order": (
         "Ship parts to a customer.",
-        _object(
-            recipient=_object(
+        object_of(
+            recipient=object_of(
                 name=_of("string", "The first name."), postcode=_of("string", "The postcode.")
             ),
-            lines=_list_of(_object(part=_one_of(_ITEMS), quantity={"type": "integer"})),
+            lines=list_of(object_of(part=_one_of(ITEMS), quantity={"type": "integer"})),
         ),
     ),
 }
@@ -86,7 +86,7 @@ class _Request:
 
 
 def _order(dice: Dice) -> _Request:
-    part, quantity = dice.pick(_ITEMS), dice.between(2, 480)
+    part, quantity = dice.pick(ITEMS), dice.between(2, 480)
     words = f"We are running out of {part}: order {quantity} more."
     return _Request(words, "order_parts", {"part": part, "quantity": quantity})
 
@@ -120,7 +120,7 @@ def _labelling(dice: Dice) -> _Request:
 
 def _shipment(dice: Dice) -> _Request:
     name, postcode = dice.pick(PEOPLE), str(dice.between(10_000, 99_999))
-    parts = dice.sample(_ITEMS, dice.between(2, 3))
+    parts = dice.sample(ITEMS, dice.between(2, 3))
     lines = [{"part": part, "quantity": dice.between(2, 60)} for part in parts]
     listed = ", ".join(f"{line['quantity']} {line['part']}" for line in lines)
     words = f"Ship one order to {name} at postcode {postcode}: {listed}."
@@ -173,7 +173,7 @@ def _mixed(dice: Dice, level: int) -> Draft:
 
 def _needless(dice: Dice, level: int) -> Draft:
     """Near a tool's subject, but nothing that a tool does."""
-    part, room, person = dice.pick(_ITEMS), dice.pick(_ROOMS), dice.pick(PEOPLE)
+    part, room, person = dice.pick(ITEMS), dice.pick(_ROOMS), dice.pick(PEOPLE)
     number = dice.between(12, 96)
     prompts = (
         f"The {number} {part} came today. Write a one-line note that thanks {person} for them.",

@@ -1,0 +1,109 @@
+"""A task from its id and a level. Its prompt names both, so it can be made again from that."""
+
+import re
+from collections.abc import Sequence
+from typing import ClassVar
+
+from pytest_eai.kinds.answer import Answer
+from pytest_eai.kinds.base import Kind
+from pytest_eai.kinds.generated import reasoning, recall, tools
+from pytest_eai.kinds.lite.drafts import Dice
+from pytest_eai.kinds.task_file import entry_error, refuse_unknown_options
+from pytest_eai.kinds.tool_calls import ToolCalls
+from pytest_eai.records.suite import EvalSpec
+from pytest_eai.records.task import Task
+
+SIZES = (1, 2, 3, 4, 6, 9, 13, 20, 30, 45, 70, 100)  # by level
+USUAL_LEVEL = 4
+LONGEST_PROMPT = 32_000  # tokens
+
+_SHORT = {
+    **{each.__name__: each for each in (tools.pick, tools.select, tools.amend)},
+    **{each.__name__: each for each in (reasoning.total, reasoning.product, reasoning.swaps)},
+    **{each.__name__: each for each in (reasoning.count, reasoning.rank)},
+}
+_LONG = {"tally": recall.tally, "history": recall.history}
+FAMILIES = {
+    "tools": ("pick", "select", "amend"),
+    "reasoning": ("total", "product", "swaps", "count", "rank"),
+    "recall": ("tally", "history"),
+}
+_EVAL_OF = {family: name for name, families in FAMILIES.items() for family in families}
+_HEADING = re.compile(r"Exercise ([a-z]+)-(trial)?(\d{1,6})\.(\d{1,2})\.(\d{1,5})\n")
+
+
+def task_id(family: str, number: int, *, counts: bool = True) -> str:
+    return f"{family}-{'' if counts else 'trial'}{number}"
+
+
+def family_of(task: str) -> str:
+    return task.partition("-")[0]
+
+
+def make_task(name: str, level: int = USUAL_LEVEL, longest: int = LONGEST_PROMPT) -> Task:
+    family, dice = family_of(name), Dice(name)
+    if family in _LONG:
+        draft = _LONG[family](dice, SIZES[level], _length(name, longest))
+    else:
+        draft, longest = _SHORT[family](dice, SIZES[level]), 0
+    prompt = f"Exercise {name}.{level}.{longest}\n\n{draft.prompt}"
+    return Task(name, [{"role": "user", "content": prompt}], draft.tools, draft.expected, family)
+
+
+def task_with_prompt(prompt: str) -> tuple[str, Task, int] | None:
+    """Its eval, the task and its level, if this is a generated task's whole prompt."""
+    if not (heading := _HEADING.match(prompt)):
+        return None
+    family, trial, number, level, longest = heading.groups()
+    if family not in _EVAL_OF or int(level) >= len(SIZES):
+        return None
+    task = make_task(task_id(family, int(number), counts=not trial), int(level), int(longest))
+    return (_EVAL_OF[family], task, int(level)) if task.messages[0]["content"] == prompt else None
+
+
+def _length(name: str, longest: int) -> int:
+    """Half as many tasks at each doubling, so that every length costs alike. The longest come
+    first, so that a run that ends early has met them."""
+    number = name.partition("-")[2]
+    if not number.isdecimal():
+        return min(longest, LONGEST_PROMPT // 16)
+    place = (int(number) - 1) % 32 or 32
+    return min(longest, LONGEST_PROMPT // 32 * (place & -place))
+
+
+class _Generated(Kind):
+    eval: ClassVar[str]
+
+    def load(self, spec: EvalSpec) -> Sequence[Task]:
+        refuse_unknown_options(spec, known=("tasks",))
+        count, families = spec.options.get("tasks"), FAMILIES[self.eval]
+        if type(count) is not int or count < 1:
+            raise entry_error(spec, "the option 'tasks' must be a whole number, 1 or more")
+        places = (divmod(n, len(families)) for n in range(count))
+        return [make_task(task_id(families[turn], lap + 1)) for lap, turn in places]
+
+    def expected_tokens(self, task: Task) -> tuple[int, int]:
+        return super().expected_tokens(task)[0], 150 if task.tools else 450
+
+
+class GeneratedTools(_Generated, ToolCalls):
+    name = "generated-tools"
+    eval = "tools"
+
+
+class GeneratedReasoning(_Generated, Answer):
+    name = "generated-reasoning"
+    eval = "reasoning"
+
+
+class GeneratedRecall(_Generated, Answer):
+    name = "generated-recall"
+    eval = "recall"
+
+    def longest_prompt_tokens(self, spec: EvalSpec) -> int:
+        return LONGEST_PROMPT
+
+
+KINDS: dict[str, type[Kind]] = {
+    kind.eval: kind for kind in (GeneratedTools, GeneratedReasoning, GeneratedRecall)
+}
