@@ -1,6 +1,8 @@
 """Reads users' files within a size limit, and finds the ones that ship with the package."""
 
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_eai.config.limits import MIB
@@ -11,6 +13,8 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "evals" if (_PACKAGE / "evals").is_dir() else _PACKAGE.parent / "evals"
 
 CODE_FENCE = "this is a Markdown code fence. Remove it"
+_NOT_UTF_8 = "this is not UTF-8. Save the file as UTF-8"
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -26,7 +30,24 @@ def read_text(path: Path, limit: int) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Place.on_line(path, line).error("this is not UTF-8. Save the file as UTF-8") from None
+        raise Place.on_line(path, line).error(_NOT_UTF_8) from None
+
+
+def read_lines(path: Path, longest: int = -1) -> Iterator[str]:
+    """One at a time, for a file of any size. A line longer than `longest` comes in pieces."""
+    number, is_blank = 1, True
+    try:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            while line := file.readline(longest):
+                if not line.isascii() and _UNDECODED.search(line):
+                    raise Place.on_line(path, number).error(_NOT_UTF_8)
+                number += line.endswith("\n")
+                is_blank = is_blank and line.isspace()
+                yield line
+    except OSError as error:
+        raise Place(path).error(f"cannot be read: {error.strerror}") from None
+    if is_blank:
+        raise Place(path).error("the file is empty")
 
 
 def shipped_files(folder: Path) -> dict[str, Path]:

@@ -1,6 +1,5 @@
-"""Reads a JSON Lines file: one object on each line."""
+"""Reads the objects of a JSON Lines file, or of the array in a file named .json."""
 
-import io
 import json
 import math
 import re
@@ -8,8 +7,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_eai.config.files import CODE_FENCE, read_text
-from pytest_eai.config.limits import MAX_NESTING, MAX_TASK_FILE_BYTES, TOO_DEEP
+from pytest_eai.config.files import CODE_FENCE, read_lines
+from pytest_eai.config.json_array import json_items
+from pytest_eai.config.limits import MAX_NESTING, MAX_TASK_FILE_BYTES, MIB, TOO_DEEP
 from pytest_eai.config.places import Place
 from pytest_eai.records.values import JsonObject
 
@@ -20,19 +20,34 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def read_jsonl(path: Path, text_keys: Collection[str]) -> Iterator[tuple[JsonObject, Place]]:
     """A number under one of `text_keys` becomes the text it was written as: 1.10 stays "1.10"."""
-    text = read_text(path, MAX_TASK_FILE_BYTES)
-    if not text.strip():
-        raise Place(path).error("the file is empty")
-    # Not `splitlines`, which also splits at characters that a JSON string may hold.
-    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
-        if not line.strip():
-            continue
-        place = Place.on_line(path, number)
-        entry = _parse(line, place)
+    size = 0
+    for text, place in _texts(path):
+        if (size := size + len(text)) > MAX_TASK_FILE_BYTES:
+            limit = MAX_TASK_FILE_BYTES // MIB
+            raise Place(path).error(f"the file is larger than {limit} MiB, which is the limit")
+        entry = _parse(text, place)
+        check_sendable(entry, place)
         if numbers := [key for key in text_keys if type(entry.get(key)) in (int, float)]:
-            as_written = json.loads(line, parse_int=str, parse_float=str)
+            as_written = json.loads(text, parse_int=str, parse_float=str)
             entry.update({key: as_written[key] for key in numbers})
         yield entry, place
+
+
+def read_objects(path: Path) -> Iterator[tuple[JsonObject, Place]]:
+    """For a file of any size. The caller checks that what it keeps can be sent."""
+    return ((_parse(text, place), place) for text, place in _texts(path))
+
+
+def check_sendable(value: object, place: Place) -> None:
+    if problem := _unsendable(value, depth=1):
+        raise place.error(problem)
+
+
+def _texts(path: Path) -> Iterator[tuple[str, Place]]:
+    if path.suffix.lower() == ".json":
+        return json_items(path)
+    lines = enumerate(read_lines(path), start=1)
+    return ((line, Place.on_line(path, number)) for number, line in lines if line.strip())
 
 
 def _parse(line: str, place: Place) -> JsonObject:
@@ -48,8 +63,6 @@ def _parse(line: str, place: Place) -> JsonObject:
         raise place.error(str(error)) from None
     if not isinstance(entry, dict):
         raise place.error(_known_slip(line, 0) or f"this is not an object. {_ONE_A_LINE}")
-    if problem := _unsendable(entry, depth=1):
-        raise place.error(problem)
     return entry
 
 

@@ -1,33 +1,55 @@
 """Suite files: the shipped ones and users' own have the same format."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
+from pytest_eai.config.data_file import DATA_SUFFIXES, kind_of_file
 from pytest_eai.config.fields import Count, Line, Name, SentObject
-from pytest_eai.config.files import SHIPPED, named_file
+from pytest_eai.config.files import SHIPPED, named_file, read_text
+from pytest_eai.config.limits import MAX_YAML_BYTES
 from pytest_eai.config.places import Place
 from pytest_eai.config.validation import Entry, validated
 from pytest_eai.config.yaml_file import read_yaml
+from pytest_eai.records.errors import UsageError
 from pytest_eai.records.suite import EvalSpec, SuiteSpec
 
 DEFAULT_SUITE = "v1.0"
+REPEATS_OF_A_FILE = 5  # where a file of tasks is the whole suite
 
 _AS_AN_OPTION = Place("the suite")
+_EVALS_KEY = re.compile(r'"evals"\s*:\s*\[|^evals:', re.MULTILINE)
+
+
+class Fields(Entry):
+    """The file's columns, where their names do not tell."""
+
+    question: Line | None = Field(default=None, description="Text, or a list of messages.")
+    answer: Line | None = Field(default=None, description="The key, or a list of right answers.")
+    choices: Line | None = Field(default=None, description="For a multiple-choice question.")
+    context: Line | None = Field(default=None, description="Text to put before the question.")
+    id: Line | None = Field(default=None, description="The task's id.")
+    category: Line | None = Field(default=None, description="Reports break scores down by it.")
 
 
 class EvalEntry(Entry):
     """One eval: tasks of one kind, and how often each is repeated."""
 
     name: Name = Field(description="Its name in reports and test ids.")
-    kind: Line = Field(description="exact-answer, tool-calls, bfcl, hle, aa-lcr, or a plugin's.")
+    kind: Line | None = Field(
+        default=None,
+        description="answer, judged, traffic, exact-answer, tool-calls, bfcl, hle, aa-lcr, or a "
+        "plugin's. Default: told from the file.",
+    )
     repeats: Count = Field(description="Attempts at each task. A verdict needs two or more.")
     weight: float = Field(
         default=1.0, gt=0, le=1_000_000, description="Its share of the composite."
     )
     file: Line | None = Field(default=None, description="Its tasks, relative to this file.")
+    fields: Fields | None = Field(default=None, description="The columns of its file.")
     ids: list[Line] | None = Field(default=None, min_length=1, description="Only these tasks.")
     options: SentObject = Field(default={}, description="Settings of its kind.")
 
@@ -46,6 +68,10 @@ class SuiteFile(Entry):
 def read_suite(
     name_or_file: str, datasets: dict[str, Path] | None = None, named_at: Place = _AS_AN_OPTION
 ) -> SuiteSpec:
+    if Path(name_or_file).suffix.lower() in DATA_SUFFIXES:
+        path = named_at.resolve(name_or_file)
+        if not _is_suite_in_json(path):
+            return _suite_of_one_file(path, named_at)
     path = named_file(name_or_file, SHIPPED, "suite", named_at)
     data, place = read_yaml(path)
     file = validated(SuiteFile, data, place)
@@ -59,18 +85,43 @@ def read_suite(
     return SuiteSpec(file.name or path.stem, file.version, evals, file.role)
 
 
+def _is_suite_in_json(path: Path) -> bool:
+    """JSON is YAML too, so a suite file may be written in it."""
+    if path.suffix.lower() != ".json":
+        return False
+    try:
+        text = read_text(path, MAX_YAML_BYTES)
+    except UsageError:
+        return False
+    # A megabyte of tasks would take seconds to read as YAML.
+    return not text.lstrip().startswith("[") and bool(_EVALS_KEY.search(text))
+
+
+def _suite_of_one_file(path: Path, named_at: Place) -> SuiteSpec:
+    """The eval is named for its kind, so that a saved reference outlasts a renamed file."""
+    kind = kind_of_file(path, {}, named_at)
+    spec = EvalSpec(kind, kind, REPEATS_OF_A_FILE, file=path, place=str(named_at))
+    return SuiteSpec(path.stem, "1", (spec,))
+
+
 def _eval_spec(entry: EvalEntry, place: Place, datasets: dict[str, Path]) -> EvalSpec:
     _refuse_twice(entry.ids or (), "task id", place / "ids")
+    file = (place / "file").resolve(entry.file) if entry.file else None
+    fields = entry.fields.model_dump(exclude_none=True) if entry.fields else {}
+    kind = entry.kind or (file and kind_of_file(file, fields, place / "file"))
+    if not kind:
+        raise (place / "kind").error("this key is missing")
     return EvalSpec(
         name=entry.name,
-        kind=entry.kind,
+        kind=kind,
         repeats=entry.repeats,
         weight=entry.weight,
-        file=(place / "file").resolve(entry.file) if entry.file else None,
+        file=file,
         ids=tuple(entry.ids) if entry.ids else None,
         options=entry.options,
         datasets=datasets,
         place=str(place),
+        fields=fields,
     )
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pytest_eai.config.fields import Line
 from pytest_eai.config.jsonl_file import read_jsonl
-from pytest_eai.config.places import Place, nearest, suggestion
+from pytest_eai.config.places import Place, is_one_line, nearest, suggestion
 from pytest_eai.config.validation import Entry, validated
 from pytest_eai.records.values import JsonObject
 
@@ -82,13 +82,25 @@ class ToolCallsLine(TaskLine):
         return self
 
 
+class TaskIds:
+    """Those of one file, so far."""
+
+    def __init__(self) -> None:
+        self._first_lines: dict[str, int | None] = {}
+
+    def add(self, task_id: str, place: Place) -> str:
+        if not is_one_line(task_id):
+            raise place.error("an id must not hold a line break or a control character")
+        if task_id in self._first_lines:
+            first = self._first_lines[task_id]
+            raise place.error(f"the task id {task_id!r} is given twice, first on line {first}")
+        self._first_lines[task_id] = place.line
+        return task_id
+
+
 def read_task_lines(path: Path, model: type[TaskLine]) -> Iterator[tuple[JsonObject, Place]]:
     """Each line as it is written, once it has been checked."""
-    first_lines: dict[str, int | None] = {}
+    ids = TaskIds()
     for line, place in read_jsonl(path, text_keys=("id", "answer", "category")):
-        task_id = validated(model, line, place).id
-        if task_id in first_lines:
-            first = first_lines[task_id]
-            raise place.error(f"the task id {task_id!r} is given twice, first on line {first}")
-        first_lines[task_id] = place.line
+        ids.add(validated(model, line, place).id, place)
         yield line, place

@@ -1,7 +1,7 @@
 """Offers the built-in kinds, through the same hook as another package's."""
 
 from pytest_eai.kinds.aa_lcr import AaLcr
-from pytest_eai.kinds.answer import Answer
+from pytest_eai.kinds.answer import Answer, Judged
 from pytest_eai.kinds.base import Kind
 from pytest_eai.kinds.bfcl.kind import Bfcl
 from pytest_eai.kinds.exact_answer import ExactAnswer
@@ -14,6 +14,7 @@ from pytest_eai.kinds.tool_calls import ToolCalls
 def pytest_eai_kinds() -> list[Kind]:
     return [
         Answer(),
+        Judged(),
         ExactAnswer(),
         ToolCalls(),
         Bfcl(),

@@ -84,6 +84,8 @@ def gives_answer(reply: str, key: str) -> bool:
         return given is not None and given.equals(number)
     if re.fullmatch("[A-Z]", wanted):
         return wanted in map(_letter, _readings(line)) and not _OTHER_LETTER.search(_plain(line))
+    if re.fullmatch("[A-Z](, [A-Z])+", wanted):  # several right choices, in any order
+        return sorted(re.sub(r"\band\b|\W", "", _plain(line))) == sorted(wanted.split(", "))
     whole = reply if marked is None else marked
     return _comparable(key) in map(_comparable, [whole[-_TAIL_CHARS:], *_readings(line)])
 

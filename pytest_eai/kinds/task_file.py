@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from pytest_eai.config.places import suggestion
 from pytest_eai.records.errors import UsageError
@@ -10,13 +11,18 @@ from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Task
 from pytest_eai.records.values import JsonObject
 
+_Value = TypeVar("_Value")
+_TYPE_NAMES = {bool: "true or false", int: "a whole number", str: "text in quotes"}
+
 
 def entry_error(spec: EvalSpec, cause: str) -> UsageError:
     return UsageError(f"{spec.place or spec.name}: {cause}")
 
 
-def task_file(spec: EvalSpec, options: Collection[str] = ()) -> Path:
+def task_file(spec: EvalSpec, options: Collection[str] = (), *, fields: bool = False) -> Path:
     refuse_unknown_options(spec, known=options)
+    if spec.fields and not fields:
+        raise entry_error(spec, f"the kind {spec.kind!r} takes no `fields`")
     if spec.file is None:
         raise entry_error(spec, f"the kind {spec.kind!r} needs a `file` of tasks")
     if not os.path.exists(spec.file):
@@ -31,11 +37,19 @@ def refuse_unknown_options(spec: EvalSpec, known: Collection[str]) -> None:
             raise entry_error(spec, f"the kind {spec.kind!r} has no option {name!r}. {advice}")
 
 
-def flag(spec: EvalSpec, name: str) -> bool:
-    value = spec.options.get(name, False)
-    if not isinstance(value, bool):
-        raise entry_error(spec, f"the option {name!r} must be true or false")
-    return value
+def option(spec: EvalSpec, name: str, of_type: type[_Value]) -> _Value | None:
+    value = spec.options.get(name)
+    if value is None or type(value) is of_type:
+        return value
+    raise entry_error(spec, f"the option {name!r} must be {_TYPE_NAMES[of_type]}")
+
+
+def sampling(spec: EvalSpec, default_size: int | None = None) -> tuple[int | None, int]:
+    """How many of the file's records to draw, or None for all, and the seed to draw them by."""
+    size, seed = option(spec, "sample", int), option(spec, "seed", int)
+    if size is not None and size < 1:
+        raise entry_error(spec, "the option 'sample' must be at least 1")
+    return size or default_size, 1 if seed is None else seed
 
 
 def task_of(line: JsonObject, expected: object) -> Task:

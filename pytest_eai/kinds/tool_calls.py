@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pytest_eai.kinds.base import Chat, Kind, Rehearsal
 from pytest_eai.kinds.defaults import parameters_of, same_json, without_defaults
-from pytest_eai.kinds.task_file import chosen_tasks, flag, task_file, task_of
+from pytest_eai.kinds.task_file import chosen_tasks, option, task_file, task_of
 from pytest_eai.records.reply import Reply, ToolCall
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Grade, Task
@@ -21,7 +21,7 @@ class ToolCalls(Kind):
         from pytest_eai.config.task_lines import ToolCallsLine, read_task_lines
 
         path = task_file(spec, options=("ignore_defaults",))
-        ignore_defaults = flag(spec, "ignore_defaults")
+        ignore_defaults = option(spec, "ignore_defaults", bool)
         tasks = []
         for line, _ in read_task_lines(path, ToolCallsLine):
             calls = [{"arguments": {}, **call} for call in line["calls"]]

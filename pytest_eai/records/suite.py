@@ -18,6 +18,7 @@ class EvalSpec:
     options: JsonObject = field(default_factory=dict)  # the entry's `options`, for its kind
     datasets: dict[str, Path] = field(default_factory=dict)  # local copies, from endpoints.yaml
     place: str = ""  # where the entry stands, to open an error message with
+    fields: dict[str, str] = field(default_factory=dict)  # the file's columns, by their role
 
 
 @dataclass(frozen=True)
