@@ -1,0 +1,116 @@
+"""Runs the scan on incidents and on sound endpoints, and says whether the targets hold."""
+
+import argparse
+import itertools
+import sys
+from collections.abc import Mapping, Sequence
+
+from benchmarks.incidents.exchange import Incident
+from benchmarks.incidents.families import FAMILIES
+from benchmarks.incidents.scanning import Scanned, scan
+from benchmarks.incidents.sound import LOOK_ALIKES, LookAlike, slipping, sound
+from benchmarks.incidents.trials import MODEL, Trial, try_incident, try_look_alike
+
+CAUGHT, FALSE_ALARMS = 0.9, 0.01
+REQUESTS, TOKENS, SECONDS = 400, 500_000, 120
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.incidents", description=__doc__)
+    parser.add_argument(
+        "names",
+        nargs="*",
+        default=["cost", "incidents", "sound"],
+        help="cost, incidents, sound, or a family, an incident or a look-alike",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the scan and of the faults")
+    parser.add_argument("--rounds", type=int, default=3, help="scans of each look-alike")
+    parser.add_argument("--verbose", "-v", action="store_true", help="print every scan's notes")
+    options = parser.parse_args()
+    names = set(options.names)
+    chosen = {
+        family: [i for i in members if names & {"incidents", family, i.name}]
+        for family, members in FAMILIES.items()
+    }
+    chosen = {family: members for family, members in chosen.items() if members}
+    alikes = [each for each in LOOK_ALIKES if names & {"sound", each.name}]
+    found = {each.name for each in itertools.chain(alikes, *chosen.values())}
+    if unknown := names - found - {"cost", "incidents", "sound", *FAMILIES}:
+        parser.error(f"nothing is called {', '.join(sorted(unknown))}")
+    held = [
+        "cost" not in names or cost(options.seed),
+        not chosen or catches(chosen, options.seed, options.verbose),
+        not alikes or false_alarms(alikes, options.seed, options.rounds, options.verbose),
+    ]
+    return 0 if all(held) else 1
+
+
+def cost(seed: int) -> bool:
+    print("| model | gate | requests | prompt tokens | output tokens | seconds | most in flight |")
+    print("| --- " * 7 + "|")
+    scans = {
+        "never slips": scan(sound, MODEL, seed),
+        "slips in 10%": scan(slipping(sound, seed, fixed=False), MODEL, seed),
+    }
+    for label, scanned in scans.items():
+        t = scanned.traffic
+        print(
+            f"| {label} | {scanned.summary.gate} | {t.requests} | {t.prompt_tokens:,} "
+            f"| {t.output_tokens:,} | {scanned.seconds:.0f} | {t.most_in_flight} |"
+        )
+    best = scans["never slips"]
+    tokens = best.traffic.prompt_tokens + best.traffic.output_tokens
+    return best.traffic.requests <= REQUESTS and tokens <= TOKENS and best.seconds <= SECONDS
+
+
+def catches(families: Mapping[str, Sequence[Incident]], seed: int, verbose: bool) -> bool:
+    rows: dict[str, list[Trial]] = {}
+    for family, members in families.items():
+        for each in members:
+            trial = try_incident(each, seed)
+            rows.setdefault(family, []).append(trial)
+            print(f"{each.name}: {trial.outcome}. {_brief(trial.scanned)}", flush=True)
+            if verbose:
+                _print_notes(trial.scanned)
+    everything = list(itertools.chain(*rows.values()))
+    print("\n| family | incidents | stopped and named | with no reference | named first | missed |")
+    print("| --- " * 6 + "|")
+    for family, trials in {**rows, "all": everything}.items():
+        caught = [trial for trial in trials if trial.caught]
+        alone = sum(not trial.needed_reference for trial in caught)
+        first = sum(trial.named_first for trial in caught)
+        missed = ", ".join(
+            f"`{t.incident.name}`" for t in trials if not t.caught and family in rows
+        )
+        print(f"| {family} | {len(trials)} | {len(caught)} | {alone} | {first} | {missed} |")
+    return sum(trial.caught for trial in everything) >= CAUGHT * len(everything)
+
+
+def false_alarms(alikes: Sequence[LookAlike], seed: int, rounds: int, verbose: bool) -> bool:
+    gates = []
+    for turn, each in itertools.product(range(rounds), alikes):
+        own_seed = seed + turn * len(LOOK_ALIKES) + LOOK_ALIKES.index(each)
+        scanned = try_look_alike(each, own_seed)
+        gates.append(scanned.summary.gate)
+        print(f"{each.name}, seed {own_seed}: {gates[-1]}. {_brief(scanned)}", flush=True)
+        if verbose or gates[-1] != "pass":
+            _print_notes(scanned)
+    failed, undecided = gates.count("fail"), gates.count("undecided")
+    print(f"\nOf {len(gates)} scans of sound endpoints, {failed} failed; {undecided} undecided.")
+    return failed <= FALSE_ALARMS * len(gates)
+
+
+def _brief(scanned: Scanned) -> str:
+    codes = ", ".join(dict.fromkeys(note.code for note in scanned.summary.notes)) or "none"
+    return f"Notes: {codes}. Altered {scanned.traffic.changed} of {scanned.traffic.requests}."
+
+
+def _print_notes(scanned: Scanned) -> None:
+    if scanned.summary.reason:
+        print(f"    {scanned.summary.reason}")
+    for note in scanned.summary.notes:
+        print(f"    {note.code}: {note.text}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,18 @@
+"""Every incident, by family."""
+
+from benchmarks.incidents.faults import parsers, prompts, settings, state, text
+
+FAMILIES = {
+    "messages": prompts.MESSAGES,
+    "tool-definitions": prompts.TOOL_DEFINITIONS,
+    "tool-history": prompts.TOOL_HISTORY,
+    "settings": settings.SETTINGS,
+    "values": parsers.VALUES,
+    "placement": parsers.PLACEMENT,
+    "constraints": settings.CONSTRAINTS,
+    "tokenizers": text.TOKENIZERS,
+    "kernels": text.KERNELS,
+    "caches": state.CACHES,
+    "load": state.LOAD,
+    "fleets": state.FLEETS,
+}

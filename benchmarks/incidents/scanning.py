@@ -1,0 +1,98 @@
+"""One scan of one proxy, through the real dispatcher and with no pytest session."""
+
+import threading
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from aiohttp import web
+
+from benchmarks.incidents.exchange import Fault
+from benchmarks.incidents.proxy import Clock, Proxy, Traffic
+from pytest_eai.config.profiles import default_profile
+from pytest_eai.config.suites import read_suite
+from pytest_eai.config.targets import Selection, Targets
+from pytest_eai.dispatch.background import BackgroundLoop
+from pytest_eai.dispatch.dispatcher import Dispatcher
+from pytest_eai.kinds.builtin import pytest_eai_kinds
+from pytest_eai.planning.options import Options
+from pytest_eai.planning.plan import Plan
+from pytest_eai.planning.planner import make_plan
+from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.run import REFERENCE
+from pytest_eai.records.summary import EndpointSummary
+from pytest_eai.store.store import Store
+from pytest_eai.summary.summarize import summarize
+
+CHECK = "preflight"
+IN_FLIGHT = 32
+LONGEST_PROMPT = 32_000
+
+
+@dataclass(frozen=True)
+class Scanned:
+    summary: EndpointSummary
+    traffic: Traffic
+    seconds: float  # simulated
+
+
+def scan(fault: Fault, model: str, seed: int, reference: Fault | None = None) -> Scanned:
+    """`model` chooses the shipped profile, if there is one of that name."""
+    clock = Clock()
+    faults = {"endpoint": fault} | ({REFERENCE: reference} if reference else {})
+    proxies = {name: Proxy(each, clock, seed, name) for name, each in faults.items()}
+    broken: list[Exception] = []
+    with (
+        TemporaryDirectory() as folder,
+        closing(Store(Path(folder))) as store,
+        closing(BackgroundLoop()) as background,
+    ):
+        server = background.submit(_serve(proxies, broken)).result()
+        try:
+            plan = _plan(model, seed, server.addresses[0][1], bool(reference), Path(folder))
+            log, woken = store.begin(plan.run, plan.key, resume=False), threading.Event()
+            dispatcher = Dispatcher(plan, log, background, judge=None, budget=None, wake=woken.set)
+            dispatcher.start()
+            while not dispatcher.is_over():
+                woken.wait(1)
+                woken.clear()
+            (summary,) = summarize(dispatcher.stop("It was stopped.")).endpoints
+        finally:
+            background.submit(server.cleanup()).result()
+    if broken:
+        raise broken[0]
+    return Scanned(summary, proxies["endpoint"].traffic, clock.now)
+
+
+def _plan(model: str, seed: int, port: int, with_reference: bool, folder: Path) -> Plan:
+    def endpoint(name: str) -> Endpoint:
+        return Endpoint(name, f"http://127.0.0.1:{port}/{name}/v1", model)
+
+    options = Options(Selection(model, None, ()), folder, checks=(CHECK,), concurrency=IN_FLIGHT)
+    reference = endpoint(REFERENCE) if with_reference else None
+    profile, endpoints = default_profile(model), (endpoint("endpoint"),)
+    lite = read_suite("lite")
+    suite = replace(lite, evals=lite.evals[:1])  # a scan sends no tasks: make the fewest
+    targets = Targets(model, suite, profile, reference, endpoints, None)
+    plan = make_plan(options, targets, {kind.name: kind for kind in pytest_eai_kinds()})
+    return replace(plan, longest_prompt_tokens=LONGEST_PROMPT)
+
+
+async def _serve(proxies: Mapping[str, Proxy], broken: list[Exception]) -> web.AppRunner:
+    async def complete(http: web.Request) -> web.Response:
+        try:
+            return await proxies[http.match_info["name"]].complete(http)
+        except ConnectionError:
+            raise
+        except Exception as error:  # a bug in a fault must not count as a catch
+            broken.append(error)
+            return web.Response(status=400)
+
+    app = web.Application(client_max_size=2**28)
+    app.router.add_post("/{name}/v1/chat/completions", complete)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    return runner
