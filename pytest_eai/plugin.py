@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--eai-config", metavar="FILE", help="default: endpoints.yaml here, else in the rootdir")
     add("--eai-endpoint", metavar="NAME", action="append", help="only this endpoint (repeatable)")
     add("--eai-base-url", metavar="URL", help="measure this URL instead; key in EAI_API_KEY")
-    add("--eai-served-model", metavar="ID", help="the model's name at --eai-base-url")
+    add("--eai-served-model", metavar="ID", help="the model's name at the options' URLs")
     add("--eai-build", metavar="ID", help="name the deploy under test, in every report")
 
     add("--eai-suite", metavar="NAME|FILE", help="v1.0 (default), v1.1, lite or a suite file")
@@ -30,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--eai-repeats", metavar="N", type=int, help="another repeat count for every eval")
     add("--eai-concurrency", metavar="N", type=int, help="requests in flight per endpoint")
 
-    add("--eai-reference", metavar="FILE", help="compare with this saved reference")
+    add("--eai-reference", metavar="URL|FILE", help="compare with it; key in EAI_REFERENCE_API_KEY")
     add("--eai-save-reference", metavar="FILE", help="measure only the reference, and save it")
 
     add("--eai-json", metavar="FILE", help="write the JSON report")

@@ -63,14 +63,19 @@ def _destination(attempt: StoredAttempt, arguments: argparse.Namespace) -> Endpo
     measured = next(measurement for measurement in run.live if measurement.name == name)
     if arguments.base_url is not None:
         return endpoint_at(arguments.base_url, measured.served_model)
-    if arguments.to is None and measured.base_url:
-        return _at_stored_url(measured.base_url, measured.served_model)
+    name = arguments.to or name
+    there = next((measurement for measurement in run.live if measurement.name == name), None)
+    if there and there.base_url:
+        return _at_stored_url(there.base_url, there.served_model)
     if run.model == "demo":
         raise UsageError(
             "The demo's endpoints ended with it. Start `eai simulate`, and pass its URL as "
             "--base-url."
         )
-    return read_endpoint(arguments.config, run.model, arguments.to or name)
+    endpoint = read_endpoint(arguments.config, run.model, name)
+    if endpoint.model_is_default and there:  # as its server listed it
+        return replace(endpoint, model=there.served_model)
+    return endpoint
 
 
 def _at_stored_url(url: str, served_model: str) -> Endpoint:

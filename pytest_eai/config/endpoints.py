@@ -54,6 +54,7 @@ def make_endpoint(
         gate=entry.gate,
         setup=credentials.without(secrets, setup),
         hosted=isinstance(entry, ReferenceEntry) and entry.hosted,
+        model_is_default=not entry.model,
     )
 
 

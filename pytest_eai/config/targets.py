@@ -16,6 +16,7 @@ from pytest_eai.records.suite import SuiteSpec
 
 URL_ENDPOINT = "endpoint"  # the name of the one that --eai-base-url gives
 URL_ENDPOINT_KEY = "EAI_API_KEY"
+URL_REFERENCE_KEY = "EAI_REFERENCE_API_KEY"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Selection:
     served_model: str | None = None
     suite: str | None = None
     reference_file: Path | None = None
+    reference_url: str | None = field(default=None, repr=False)
     reference_only: bool = False  # --eai-save-reference
     offline: bool = False  # nothing is sent, so unset variables and keys are no error
 
@@ -47,7 +49,7 @@ def read_targets(selection: Selection) -> Targets:
     model = selection.model
     path = find_file(selection.config_file, selection.search_dirs)
     configuration = Configuration.read(path, offline=selection.offline)
-    if selection.base_url is None:
+    if selection.base_url is None and not (selection.reference_only and selection.reference_url):
         _require_file(path, selection.search_dirs)
         configuration.require_model(model)
     suite = configuration.suite(model, selection.suite)
@@ -55,7 +57,7 @@ def read_targets(selection: Selection) -> Targets:
     if selection.reference_only:
         to_save = _reference_to_save(selection, configuration)
         return Targets(model, suite, profile, to_save, (), configuration.judge)
-    reference = selection.reference_file or configuration.reference(model)
+    reference = given_reference(selection) or configuration.reference(model)
     endpoints = _endpoints(selection, configuration)
     return Targets(model, suite, profile, reference, endpoints, configuration.judge)
 
@@ -81,13 +83,32 @@ def read_datasets(
 
 def endpoint_at(base_url: str, served_model: str) -> Endpoint:
     """The endpoint that an option's URL gives, with the key in EAI_API_KEY if that is set."""
-    variable = URL_ENDPOINT_KEY if os.environ.get(URL_ENDPOINT_KEY, "").strip() else None
-    entry = EndpointEntry(base_url=base_url, api_key_env=variable)
-    return make_endpoint(entry, Place("--eai-base-url"), name=URL_ENDPOINT, model=served_model)
+    return _at(base_url, URL_ENDPOINT_KEY, Place("--eai-base-url"), URL_ENDPOINT, served_model)
+
+
+def given_reference(selection: Selection) -> Endpoint | Path | None:
+    """What --eai-reference names."""
+    if (url := selection.reference_url) is None:
+        return selection.reference_file
+    reference = _at(url, URL_REFERENCE_KEY, Place("--eai-reference"), REFERENCE, selection.model)
+    return replace(_as_served(reference, selection), gate=False)
+
+
+def _at(url: str, key_variable: str, place: Place, name: str, model: str) -> Endpoint:
+    has_key = os.environ.get(key_variable, "").strip()
+    entry = EndpointEntry(base_url=url, api_key_env=key_variable if has_key else None)
+    return make_endpoint(entry, place, name=name, model=model)
+
+
+def _as_served(endpoint: Endpoint, selection: Selection) -> Endpoint:
+    if not selection.served_model:
+        return endpoint
+    return replace(endpoint, model=selection.served_model, model_is_default=False)
 
 
 def _refuse_conflicts(selection: Selection) -> None:
-    if selection.served_model is not None and selection.base_url is None:
+    has_url = selection.base_url is not None or selection.reference_url is not None
+    if selection.served_model is not None and not has_url:
         raise UsageError(
             f"--eai-served-model needs --eai-base-url. In {FILE_NAME}, set an endpoint's `model`."
         )
@@ -98,6 +119,8 @@ def _refuse_conflicts(selection: Selection) -> None:
             "--eai-save-reference measures only the live reference: "
             "drop --eai-endpoint and --eai-reference."
         )
+    if selection.reference_only and selection.reference_url and selection.base_url is not None:
+        raise UsageError("--eai-save-reference measures only the reference: drop --eai-base-url.")
 
 
 def _require_file(path: Path | None, searched: tuple[Path, ...]) -> None:
@@ -112,7 +135,7 @@ def _require_file(path: Path | None, searched: tuple[Path, ...]) -> None:
 def _endpoints(selection: Selection, configuration: Configuration) -> tuple[Endpoint, ...]:
     model = selection.model
     if selection.base_url is not None:
-        return (endpoint_at(selection.base_url, selection.served_model or model),)
+        return (_as_served(endpoint_at(selection.base_url, model), selection),)
     if not selection.endpoints:
         return configuration.endpoints(model)
     names = dict.fromkeys(selection.endpoints)
@@ -120,6 +143,8 @@ def _endpoints(selection: Selection, configuration: Configuration) -> tuple[Endp
 
 
 def _reference_to_save(selection: Selection, configuration: Configuration) -> Endpoint:
+    if isinstance(given := given_reference(selection), Endpoint):
+        return given
     if selection.base_url is None:
         return _live_reference(selection.model, configuration)
     if configuration.has_live_reference(selection.model):

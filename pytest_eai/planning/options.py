@@ -66,7 +66,7 @@ class Options:
             "--eai-plan": self.plan,
             **{f"--eai-{name}": True for name in self.checks},
             "--eai-save-reference": self.save_reference,
-            "--eai-reference": self.selection.reference_file,
+            "--eai-reference=FILE": self.selection.reference_file,
             "--eai-endpoint": self.selection.endpoints,
             "--eai-eval": self.evals,
             "--eai-repeats": self.repeats,
@@ -77,7 +77,7 @@ class Options:
             (f"--eai-{check.name}", (*other_checks, *check.refuses), check.why_it_refuses),
             (
                 "--eai-save-reference",
-                ("--eai-reference", "--eai-endpoint", "--eai-eval", "--eai-quick"),
+                ("--eai-reference=FILE", "--eai-endpoint", "--eai-eval", "--eai-quick"),
                 "measures the live reference alone, on the whole suite",
             ),
         ):

@@ -36,7 +36,7 @@ class Expected:
 @dataclass(frozen=True)
 class Target:
     endpoint: Endpoint
-    identity: str  # a digest of what makes it this endpoint, whatever its key
+    identities: tuple[str, str]  # digests of what makes it this deployment: now, and in format 1
     concurrency: int
     attempts: tuple[AttemptKey, ...]  # in the order to send
 
@@ -76,6 +76,14 @@ class Plan:
     def key(self) -> str:
         """Equal for two plans whose attempts may be mixed, and so what --eai-resume looks for.
         Gate rules, concurrency, keys and prices may change in between."""
+        return self._key(0)
+
+    @property
+    def former_key(self) -> str:
+        """As a store of format 1 has it."""
+        return self._key(1)
+
+    def _key(self, which: int) -> str:
         run, reference = self.run, self.run.reference
         return digest(
             {
@@ -83,7 +91,7 @@ class Plan:
                 "profile": _profile_key(self.profile),
                 "saved": reference.date.isoformat() if reference and reference.saved_in else None,
                 "targets": {
-                    target.endpoint.name: [target.identity, sorted(target.attempts)]
+                    target.endpoint.name: [target.identities[which], sorted(target.attempts)]
                     for target in self.targets
                 },
             }

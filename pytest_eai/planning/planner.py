@@ -10,9 +10,10 @@ from pytest_eai.judge.prompt import judge_identity
 from pytest_eai.kinds.base import Kind
 from pytest_eai.kinds.loading import LoadedEval, kind_of, load_evals
 from pytest_eai.planning.expectations import expectations
+from pytest_eai.planning.identity import identities_of, is_same_deployment
 from pytest_eai.planning.options import Options
 from pytest_eai.planning.plan import Plan, Target
-from pytest_eai.planning.targets import concurrency_at, identity_of
+from pytest_eai.planning.targets import DEMO, concurrency_at
 from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import UsageError
@@ -49,7 +50,7 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
         repeats[name] = max(repeats[name], repeat)
 
     now = datetime.now(timezone.utc)
-    blank = [_blank_measurement(endpoint, options, repeats, now) for endpoint in live]
+    blank = [_blank_measurement(each, targets, options, repeats, now) for each in live]
     run = Run(
         model=targets.model,
         suite=suite,
@@ -68,7 +69,8 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
         targets=tuple(
             Target(
                 endpoint,
-                identity_of(endpoint, targets.model),
+                # The demo's port changes from run to run.
+                identities_of(endpoint, targets.model, with_url=targets.model != DEMO),
                 concurrency_at(endpoint, options),
                 tuple(AttemptKey(endpoint.name, *attempt) for attempt in order),
             )
@@ -139,10 +141,11 @@ def _check_size(attempts: int) -> None:
 
 
 def _blank_measurement(
-    endpoint: Endpoint, options: Options, repeats: dict[str, int], now: datetime
+    endpoint: Endpoint, targets: Targets, options: Options, repeats: dict[str, int], now: datetime
 ) -> Measurement:
     # `eai replay` finds any other endpoint's URL in endpoints.yaml.
-    is_in_no_file = options.selection.base_url and endpoint.name != REFERENCE
+    selection, reference = options.selection, targets.reference
+    is_in_no_file = selection.reference_url if endpoint.name == REFERENCE else selection.base_url
     return Measurement(
         name=endpoint.name,
         date=now,
@@ -154,4 +157,7 @@ def _blank_measurement(
         note=endpoint.note,
         price=endpoint.price,
         base_url=scrub(endpoint.base_url, endpoint.secrets) if is_in_no_file else None,
+        same_as_reference=isinstance(reference, Endpoint)
+        and endpoint is not reference
+        and is_same_deployment(endpoint, reference),
     )

@@ -1,26 +1,34 @@
 """Which endpoints a run measures: the configured ones, or the demo's."""
 
-import re
+import asyncio
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import NoReturn
 
 from pytest_eai.config.suites import read_suite
-from pytest_eai.config.targets import Selection, Targets, read_targets
+from pytest_eai.config.targets import Selection, Targets, given_reference, read_targets
 from pytest_eai.planning.options import Options
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import REFERENCE
-from pytest_eai.records.secrets import scrub
-from pytest_eai.records.values import digest
+from pytest_eai.records.secrets import scrub_answer
+from pytest_eai.wire.http.address import secrets_of
+from pytest_eai.wire.http.listing import listed_models
 
 DEMO = "demo"
 LEAST_DEFAULT_CONCURRENCY = 8
-_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
 
 
 def find_targets(selection: Selection, cleanup: ExitStack) -> Targets:
-    return _demo(selection, cleanup) if selection.model == DEMO else read_targets(selection)
+    if selection.model == DEMO:
+        return _demo(selection, cleanup)
+    targets = read_targets(selection)
+    if selection.offline:
+        return targets
+    with ThreadPoolExecutor(1) as thread:  # pytest.main() may be called from a running loop
+        return thread.submit(asyncio.run, _as_listed(targets)).result()
 
 
 def concurrency_at(endpoint: Endpoint, options: Options) -> int:
@@ -28,14 +36,23 @@ def concurrency_at(endpoint: Endpoint, options: Options) -> int:
     return options.concurrency or endpoint.concurrency or default
 
 
-def identity_of(endpoint: Endpoint, model: str) -> str:
-    """Leaves credentials out, so that a run can go on after a refused key is replaced."""
-    headers = {k: v for k, v in endpoint.headers.items() if not _CREDENTIAL_HEADER.search(k)}
-    path, _, query = endpoint.base_url.partition("?")
-    # The demo's port changes from run to run.
-    url = None if model == DEMO else [path, scrub(query, endpoint.secrets)]
-    limits = [endpoint.max_output_tokens, endpoint.context_window]
-    return digest([url, endpoint.model, headers, endpoint.extra_body, endpoint.stream, limits])
+async def _as_listed(targets: Targets) -> Targets:
+    reference = targets.reference
+    live = [each for each in (reference, *targets.endpoints) if isinstance(each, Endpoint)]
+    listed = list(map(_with_listing, live, await asyncio.gather(*map(listed_models, live))))
+    if isinstance(reference, Endpoint):
+        reference = listed.pop(0)
+    return replace(targets, reference=reference, endpoints=tuple(listed))
+
+
+def _with_listing(endpoint: Endpoint, windows: Mapping[str, int | None]) -> Endpoint:
+    if endpoint.model_is_default and len(windows) == 1:
+        (name,) = windows
+        if scrub_answer(name, secrets_of(endpoint)) == name:  # it is shown and stored
+            endpoint = replace(endpoint, model=name)
+    if endpoint.context_window is None and (window := windows.get(endpoint.model)):
+        endpoint = replace(endpoint, context_window=window, window_is_listed=True)
+    return endpoint
 
 
 def _demo(selection: Selection, cleanup: ExitStack) -> Targets:
@@ -57,7 +74,7 @@ def _demo(selection: Selection, cleanup: ExitStack) -> Targets:
         model=DEMO,
         suite=read_suite("lite"),
         profile=DEMO_PROFILE,
-        reference=selection.reference_file or reference,
+        reference=given_reference(selection) or reference,
         endpoints=() if selection.reference_only else tuple(endpoints.values()),
         judge=_no_judge,
     )

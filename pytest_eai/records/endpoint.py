@@ -43,6 +43,9 @@ class Endpoint:
     gate: bool = True
     setup: JsonObject | None = None  # how a reference is deployed
     hosted: bool = False  # a reference that is someone's hosted service, not a self-hosted one
+    # No model was named, so the only one that the server lists is asked for.
+    model_is_default: bool = field(default=False, compare=False)
+    window_is_listed: bool = field(default=False, compare=False)  # by the server, not the user
 
 
 @dataclass(frozen=True)

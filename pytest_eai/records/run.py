@@ -75,8 +75,9 @@ class Measurement:
     note: str | None = None
     price: Price | None = None
     saved_in: str | None = None  # the file name of a saved reference; None if measured in this run
-    base_url: str | None = None  # of --eai-base-url only, with its secrets hidden: for `eai replay`
+    base_url: str | None = None  # if an option gave it, with secrets hidden: for `eai replay`
     probes: ProbeSet | None = None
+    same_as_reference: bool = False  # the live reference has this URL, model and settings
 
     @property
     def probed(self) -> Probed:

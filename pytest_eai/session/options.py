@@ -80,6 +80,7 @@ def read_options(config: pytest.Config) -> "Options":
     option = config.option
     junit = getattr(option, "xmlpath", None) or None
     here = config.invocation_params.dir
+    is_url = "://" in (option.eai_reference or "")
 
     def path(value: str | None) -> Path | None:
         return None if value is None else here / Path(value).expanduser()
@@ -93,7 +94,8 @@ def read_options(config: pytest.Config) -> "Options":
             base_url=option.eai_base_url,
             served_model=option.eai_served_model,
             suite=option.eai_suite,
-            reference_file=path(option.eai_reference),
+            reference_file=None if is_url else path(option.eai_reference),
+            reference_url=option.eai_reference if is_url else None,
             reference_only=option.eai_save_reference is not None,
             offline=option.eai_plan or option.collectonly,
         ),

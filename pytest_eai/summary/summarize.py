@@ -17,6 +17,11 @@ from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.scoring.spend import judge_spend_of, spend_of
 from pytest_eai.summary.remarks import endpoint_remarks, run_remarks
 
+SAME_AS_REFERENCE = (
+    "The reference has the same URL, model and settings as this endpoint, so comparing them shows "
+    "nothing. Name another deployment as the reference."
+)
+
 
 def summarize(run: Run, now: datetime | None = None) -> Summary:
     check, reference = new_check(run.method), run.reference
@@ -100,7 +105,23 @@ def _endpoint_summary(
     if endpoint.drift:
         theirs = run.reference.drift if run.reference else None
         drift = compare_drift(endpoint.drift, theirs, run.rules.max_drift)
-    return describe(check, endpoint, check.compare(run, endpoint, references, drift), drift)
+    summary = describe(check, endpoint, check.compare(run, endpoint, references, drift), drift)
+    return _against_itself(summary) if endpoint.same_as_reference else summary
+
+
+def _against_itself(summary: EndpointSummary) -> EndpointSummary:
+    """Only a probe's failure stands, since it needs no comparison."""
+    if any(probe.status == "failed" for probe in summary.probes):
+        return replace(summary, remarks=(*summary.remarks, SAME_AS_REFERENCE))
+    return replace(
+        summary,
+        verdict="none",
+        gate="off" if summary.gate == "off" else "undecided",
+        reason=SAME_AS_REFERENCE,
+        evals={name: replace(each, verdict="none") for name, each in summary.evals.items()},
+        drift=summary.drift and replace(summary.drift, gate="undecided"),
+        repeats_needed=None,
+    )
 
 
 def _judge_spend(run: Run) -> Spend | None:
