@@ -3,7 +3,7 @@
 from pytest_eai.kinds.base import Chat, Kind, Rehearsal
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.errors import UsageError
-from pytest_eai.records.reply import Reply, ToolCall
+from pytest_eai.records.reply import Reply, RequestFailed, ToolCall
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.summary import Summary
 from pytest_eai.records.task import Grade, JudgeQuestion, Task
@@ -17,6 +17,7 @@ __all__ = [
     "Kind",
     "Rehearsal",
     "Reply",
+    "RequestFailed",
     "Summary",
     "Task",
     "ToolCall",
