@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from pytest_eai.records.summary import Figure
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -16,6 +18,28 @@ def share(count: int, total: int) -> str:
     if percent == 0:
         return "under 1%"
     return "over 99%" if percent == 100 and count < total else f"{percent}%"
+
+
+def points(fraction: float, digits: int = 1) -> str:
+    # Adding 0.0 turns a rounded -0.0 into 0.0.
+    return f"{round(100 * fraction, digits) + 0.0:.{digits}f}"
+
+
+def interval(figure: Figure, line: float = 1.0) -> str:
+    """With more digits where an end would round to 100%, or to the `line` that a gate is held to,
+    and so seem to contradict the verdict."""
+
+    def end(fraction: float) -> str:
+        for digits in range(1, 5):
+            if (text := points(fraction, digits)) not in (points(1, digits), points(line, digits)):
+                return text
+        return points(fraction)
+
+    return f"{end(figure.low)}% to {end(figure.high)}%"
+
+
+def of_the_reference(ratio: Figure, line: float = 1.0) -> str:
+    return f"{points(ratio.value)}% of the reference ({interval(ratio, line)})"
 
 
 def listed(words: Iterable[str]) -> str:

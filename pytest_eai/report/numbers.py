@@ -1,15 +1,12 @@
-"""How every report writes a number or a date. Only here is a fraction multiplied by 100."""
+"""How every report writes a number or a date."""
 
 from datetime import datetime, timezone
 
 from pytest_eai.records.summary import Figure
+from pytest_eai.records.words import interval as interval
+from pytest_eai.records.words import points as points
 
 MISSING = "-"
-
-
-def points(fraction: float, digits: int = 1) -> str:
-    # Adding 0.0 turns a rounded -0.0 into 0.0.
-    return f"{round(100 * fraction, digits) + 0.0:.{digits}f}"
 
 
 def percent(fraction: float | None) -> str:
@@ -31,18 +28,6 @@ def ratio(figure: Figure | None) -> str:
 
 def plus_minus(figure: Figure) -> str:
     return "" if figure.half_width is None else f" ±{points(figure.half_width)}"
-
-
-def interval(figure: Figure) -> str:
-    return f"{_interval_end(figure.low)}% to {_interval_end(figure.high)}%"
-
-
-def _interval_end(fraction: float) -> str:
-    """With more digits where rounding to 100.0 would seem to contradict the verdict."""
-    for digits in range(1, 5):
-        if float(text := points(fraction, digits)) != 100:
-            return text
-    return points(fraction)
 
 
 def unrounded(name: str, figure: Figure | None) -> dict[str, float | None]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from pytest_eai.records.run import GateRules
 from pytest_eai.records.summary import Figure, Gate, Verdict
+from pytest_eai.records.words import of_the_reference
 from pytest_eai.stats.intervals import is_under
 
 FLOOR = 0.8  # `within` passes only if its interval rules out a ratio under this
@@ -18,7 +19,7 @@ class Decision(NamedTuple):
 def decide(verdict: Verdict, ratio: Figure | None, rules: GateRules) -> Decision:
     if verdict == "none" or ratio is None:
         return Decision("undecided")
-    shown = f"{ratio.value:.1%} of the reference ({ratio.low:.1%} to {ratio.high:.1%})"
+    shown = of_the_reference(ratio, FLOOR if rules.margin is None else 1 - rules.margin)
     if verdict == "above":
         if rules.allow_above:
             return Decision("pass")
