@@ -82,7 +82,9 @@ class ResultRecorder:
         if self.judge_problem:  # it came in as the judge was given up
             return
         self._record_judgement(result, judgement, worker)
-        self._judge_failures = self._judge_failures + 1 if judgement.correct is None else 0
+        # A task's repeats come together, so refusals of one task do too, from a judge that is up.
+        has_failed = judgement.correct is None and not judgement.refused
+        self._judge_failures = self._judge_failures + 1 if has_failed else 0
         if judgement.fatal or self._judge_failures >= JUDGE_FAILURES_IN_A_ROW:
             self.judge_problem = judgement.problem
             self.judging.abandon()
@@ -112,4 +114,6 @@ def _graded(result: AttemptResult, judgement: Judgement) -> AttemptResult:
         judge_input_tokens=result.judge_input_tokens + (usage.prompt_tokens or 0),
         judge_output_tokens=result.judge_output_tokens + (usage.completion_tokens or 0),
         simulated=result.simulated or judgement.simulated,
+        judge_refused=judgement.refused,
+        judge_effort=judgement.effort,
     )

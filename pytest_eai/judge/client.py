@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_eai.judge.connection import Completion, Connection, JudgeFailed
+from pytest_eai.judge.connection import REFUSED, Completion, Connection, JudgeFailed
 from pytest_eai.judge.prompt import DEFAULT_EFFORT, judge_messages
-from pytest_eai.judge.verdict import read_verdict
+from pytest_eai.judge.verdict import declines, read_verdict
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.reply import Usage
 from pytest_eai.records.secrets import scrub
-from pytest_eai.records.task import Judgement, JudgeQuestion
+from pytest_eai.records.task import NO_EFFORT, Judgement, JudgeQuestion
 from pytest_eai.records.values import JsonObject
 
 DEFAULT_CONCURRENCY = 16
@@ -45,12 +45,19 @@ class Judge:
             try:
                 judgement = await self._ask(question, completions)
             except JudgeFailed as failure:
-                judgement = Judgement(None, self._describe(failure), failure.problem, failure.fatal)
+                why, problem = self._describe(failure), failure.problem
+                judgement = Judgement(None, why, problem, failure.fatal, refused=failure.refused)
             except Exception as error:  # the SDK lets some pass, and a reply must not be lost
                 problem = f"the judge's client raised {type(error).__name__}"
                 judgement = Judgement(None, scrub(repr(error), self._secrets), problem)
         simulated = any(completion.simulated for completion in completions)
-        return replace(judgement, usage=_total_usage(completions), simulated=simulated)
+        usage = _total_usage(completions)
+        effort = None if judgement.correct is None else self._effort
+        return replace(judgement, usage=usage, simulated=simulated, effort=effort)
+
+    @property
+    def _effort(self) -> str:
+        return str(self._field_choices[0].get("reasoning_effort", NO_EFFORT))
 
     async def aclose(self) -> None:
         await self._connection.aclose()
@@ -69,13 +76,15 @@ class Judge:
                 continue
             completions.append(completion)
             why = scrub(completion.text, self._secrets)
-            if not completion.finished:
+            if completion.refused or declines(completion.text):
+                problem = REFUSED
+            elif not completion.finished:
                 problem = "the judge's reply was cut off"
             elif (verdict := read_verdict(completion.text, question.response)) is None:
                 problem = "the judge gave no clear verdict"
             else:
                 return Judgement(verdict, why)
-        return Judgement(None, why, f"{problem}, asked {ASKS} times")
+        return Judgement(None, why, f"{problem}, asked {ASKS} times", refused=problem == REFUSED)
 
     async def _complete(self, messages: Sequence[JsonObject]) -> Completion:
         refusals: list[JudgeFailed] = []

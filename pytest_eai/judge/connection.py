@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,12 @@ from urllib.parse import parse_qsl
 import openai
 
 from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.errors import UsageError
 from pytest_eai.records.reply import SIMULATED_HEADER, Usage
 from pytest_eai.records.values import JsonObject
+from pytest_eai.wire.errors.classify import classify_body
+from pytest_eai.wire.errors.request_error import RequestError
+from pytest_eai.wire.http.transport import trusted_certificates
 
 # At DEBUG some versions log each request, and with it the text of confidential tasks.
 logging.getLogger("openai._base_client").setLevel(logging.INFO)
@@ -22,7 +27,10 @@ _CONNECT_TIMEOUT = 30.0
 _LONGEST_BACKOFF = 60.0
 _TRANSPORT_HEADERS = {"host", "accept", "accept-encoding", "content-length", "content-type"}
 _RAW_RESPONSE_HEADER = "x-stainless-raw-response"  # the SDK reads it back from its own request
-_UNFINISHED = {"length", "max_tokens", "model_length", "content_filter", "error", "abort"}
+_FILTERED = {"content_filter", "refusal"}
+_UNFINISHED = {"length", "max_tokens", "model_length", "error", "abort", *_FILTERED}
+
+REFUSED = "the judge refused it on policy grounds"
 
 
 @dataclass(frozen=True)
@@ -31,19 +39,27 @@ class Completion:
     finished: bool
     usage: Usage
     simulated: bool
+    refused: bool  # a filter ended it, or it holds a refusal in place of content
 
 
 class JudgeFailed(Exception):
     """`problem` is in our words. `detail` is in the server's, and may hold a secret or the task."""
 
     def __init__(
-        self, problem: str, detail: str = "", *, status: int | None = None, fatal: bool = False
+        self,
+        problem: str,
+        detail: str = "",
+        *,
+        status: int | None = None,
+        fatal: bool = False,
+        refused: bool = False,
     ) -> None:
         super().__init__(problem)
         self.problem = problem
         self.detail = detail
         self.status = status
         self.fatal = fatal
+        self.refused = refused  # on policy grounds
 
 
 class Connection:
@@ -60,7 +76,9 @@ class Connection:
             max_retries=endpoint.retries,
             timeout=openai.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
             http_client=openai.DefaultAsyncHttpxClient(
-                follow_redirects=False, event_hooks={"request": [self._set_headers]}
+                verify=_certificates() if base_url.lower().startswith("https:") else True,
+                follow_redirects=False,
+                event_hooks={"request": [self._set_headers]},
             ),
         )
 
@@ -80,19 +98,24 @@ class Connection:
         try:
             response = await asyncio.wait_for(request, self._deadline)
         except openai.APIStatusError as error:
-            raise self._refusal(error.status_code, error.response.text) from None
+            raise self._failure(error.status_code, error.response.text, messages) from None
         except (openai.APITimeoutError, asyncio.TimeoutError):
             raise JudgeFailed("the judge did not answer in time") from None
         except openai.OpenAIError as error:
+            detail = repr(error.__cause__ or error)
             problem = "the judge cannot be reached: check its base_url"
-            raise JudgeFailed(problem, repr(error.__cause__ or error)) from None
+            if "CERTIFICATE_VERIFY_FAILED" in detail:
+                problem = "the judge's certificate is not trusted: name its CA in SSL_CERT_FILE"
+            raise JudgeFailed(problem, detail) from None
         return _read_completion(response.text, simulated=SIMULATED_HEADER in response.headers)
 
     async def aclose(self) -> None:
         await self._sdk.close()
 
-    def _refusal(self, status: int, body: str) -> JudgeFailed:
+    def _failure(self, status: int, body: str, messages: Sequence[Any]) -> JudgeFailed:
         remedy = self._remedy(status, body)
+        if not remedy and classify_body(status, body, {"messages": messages}).cause == "filtered":
+            return JudgeFailed(REFUSED, body, status=status, refused=True)
         problem = f"the judge answered HTTP {status}" + (f": {remedy}" if remedy else "")
         return JudgeFailed(problem, body, status=status, fatal=bool(remedy))
 
@@ -110,6 +133,14 @@ class Connection:
         return None
 
 
+def _certificates() -> ssl.SSLContext:
+    """Those that endpoints are checked against: the SDK reads fewer of the variables."""
+    try:
+        return trusted_certificates()
+    except RequestError as error:
+        raise UsageError(f"This suite needs a judge, and {error.message}.") from None
+
+
 def _read_completion(body: str, *, simulated: bool) -> Completion:
     try:
         completion = json.loads(body)
@@ -120,7 +151,9 @@ def _read_completion(body: str, *, simulated: bool) -> Completion:
         usage = completion.get("usage") or {}
         counts = [usage.get(name) for name in ("prompt_tokens", "completion_tokens")]
         finished = choice.get("finish_reason") not in _UNFINISHED
+        refusal = choice["message"].get("refusal")
+        refused = bool(refusal) or choice.get("finish_reason") in _FILTERED
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise JudgeFailed("the judge's reply is not a chat completion", body, status=200) from None
     known = [count if isinstance(count, int) else None for count in counts]
-    return Completion(content, finished, Usage(*known), simulated)
+    return Completion(content or str(refusal or ""), finished, Usage(*known), simulated, refused)

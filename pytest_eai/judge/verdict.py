@@ -19,6 +19,17 @@ _VERDICT_LINE = re.compile(
 _OPENING_WORD = re.compile(r"((?:IN)?CORRECT)(?:[.,]| [-\u2013\u2014]) ")
 _CAPITAL_WORD = re.compile(r"\b(?:IN)?CORRECT\b")
 _NEGATION = re.compile(r"(?:\bnot|n't) correct\b", re.IGNORECASE)
+_DECLINING = re.compile(
+    r"(?:I(?:['\u2019]m| am) sorry|Sorry)?[,.]? ?(?:but )?"
+    r"I(?: can['\u2019]t| cannot| won['\u2019]t|(?:['\u2019]m| am) (?:not able|unable) to) "
+    r"(?:help|assist|comply)\b.{0,300}",
+    re.DOTALL,
+)
+
+
+def declines(reply: str) -> bool:
+    """The judge says in its own words that it will not take the question."""
+    return _DECLINING.fullmatch(reply.strip()) is not None
 
 
 def read_verdict(reply: str, response: str) -> bool | None:

@@ -66,3 +66,8 @@ class AttemptResult:
     judge_input_tokens: int = 0
     judge_output_tokens: int = 0
     simulated: bool = False
+    # Sends that failed in a way that may depend on the answer, and were made again, by a retry or
+    # by --eai-resume. A rate limit or a failure to connect is not one.
+    broken_draws: int = 0
+    judge_refused: bool = False  # on policy grounds. The attempt is ungraded
+    judge_effort: str | None = None  # the reasoning effort that the judge was really sent

@@ -7,6 +7,8 @@ from typing import Any
 from pytest_eai.records.reply import Usage
 from pytest_eai.records.values import JsonObject
 
+NO_EFFORT = "not sent"  # in place of the judge's reasoning effort
+
 
 @dataclass(frozen=True)
 class Task:
@@ -47,3 +49,5 @@ class Judgement:
     fatal: bool = False  # asking again is useless, as after a refused key
     usage: Usage = Usage()
     simulated: bool = False
+    refused: bool = False  # it will not grade this, on policy grounds
+    effort: str | None = None  # the reasoning effort that it was sent, if it was asked

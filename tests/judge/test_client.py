@@ -1,7 +1,9 @@
 import asyncio
 import socket
+import ssl
 
 import pytest
+import trustme
 from aiohttp import web
 
 from pytest_eai.judge.client import ASKS, Judge
@@ -56,7 +58,7 @@ class Server:
 async def server():
     server, app = Server(), web.Application()
     app.router.add_post("/{path:.*}", server.handle)
-    runner = web.AppRunner(app, handler_cancellation=True)
+    runner = server.runner = web.AppRunner(app, handler_cancellation=True)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     server.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
@@ -206,3 +208,53 @@ async def test_it_keeps_to_its_limit_in_flight(server):
     judgements = await asyncio.gather(*(judge.grade(QUESTION) for _ in range(7)))
     assert [judgement.correct for judgement in judgements] == [True] * 7
     assert 1 < server.most_in_flight <= 3
+
+
+POLICY = {"message": "Your prompt was flagged as potentially violating our usage policy."}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda _: web.json_response({"error": POLICY}, status=400),
+        saying("", finish="content_filter"),
+        saying("I\u2019m sorry, but I can\u2019t help with that."),
+        lambda _: web.json_response({"choices": [{"message": {"refusal": "Not this."}}]}),
+    ],
+    ids=["an-error", "a-filter", "its-own-words", "the-refusal-field"],
+)
+async def test_a_refusal_on_policy_grounds_is_told_from_a_failure(server, answer):
+    judgement = await server.judge(answer).grade(QUESTION)
+    assert (judgement.correct, judgement.refused, judgement.fatal) == (None, True, False)
+
+
+@pytest.mark.parametrize("answer", [refusing(400), refusing(500), saying("I can't tell.")])
+async def test_no_other_failure_is_a_refusal(server, answer):
+    judgement = await server.judge(answer).grade(QUESTION)
+    assert (judgement.correct, judgement.refused) == (None, False)
+
+
+async def test_a_judgement_names_the_effort_that_was_really_sent(server):
+    assert (await server.judge(saying("CORRECT")).grade(QUESTION)).effort == "medium"
+    without = server.judge(refusing(400), saying("CORRECT"))
+    assert (await without.grade(QUESTION)).effort == "not sent"
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
+async def test_it_trusts_the_certificates_that_endpoints_do(
+    server, variable, tmp_path, monkeypatch
+):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    await web.TCPSite(server.runner, "127.0.0.1", 0, ssl_context=context).start()
+    server.url = f"https://127.0.0.1:{server.runner.addresses[1][1]}/v1"
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(UsageError, match="certificate is not trusted"):
+        await server.judge(saying("CORRECT"), retries=0).check()
+
+    monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
+    with pytest.raises(UsageError, match=r"ca\.pem cannot be read"):
+        server.judge(saying("CORRECT"))
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    assert (await server.judge(saying("CORRECT")).grade(QUESTION)).correct
