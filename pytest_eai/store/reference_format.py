@@ -10,13 +10,17 @@ from pytest_eai.records.attempt import AttemptKey, AttemptResult, Evidence
 from pytest_eai.records.drift import DriftSample
 from pytest_eai.records.run import REFERENCE, EvalInfo, Measurement, Run
 from pytest_eai.records.settings import Settings
-from pytest_eai.records.values import JsonObject
+from pytest_eai.records.values import JsonObject, digest
 from pytest_eai.store.codec import Malformed, decode, dumps
 
 FORMAT = 1
 
 # Saved beside the evidence. `problem` is not: the server's words in it may quote a task.
-_RESULT_FIELDS = ("cause", "seconds", "retries", "judge_input_tokens", "judge_output_tokens")
+_RESULT_FIELDS = (
+    *("cause", "seconds", "retries", "broken_draws"),
+    *("judge_input_tokens", "judge_output_tokens", "judge_refused", "judge_effort"),
+)
+_OUTSIDE_THE_CHECKSUM = ("checksum", "setup", "note")  # the last two may be edited by hand
 
 
 @dataclass(frozen=True)
@@ -158,9 +162,16 @@ def _results_of(
     return results
 
 
+def checksum_of(document: JsonObject) -> str:
+    """Of the values, and not their spelling: a formatter may reorder keys, or write 1.0 as 1."""
+    values = {name: value for name, value in document.items() if name not in _OUTSIDE_THE_CHECKSUM}
+    return digest(json.loads(dumps(values), parse_int=float))
+
+
 def to_text(saved: SavedReference) -> str:
     """JSON with a line for each task, and for each token of the drift sample."""
     document = json.loads(dumps(saved))
+    document["checksum"] = checksum_of(document)
     depths = {"evals": 3, "drift": 4}
     lines = [
         f" {dumps(name)}: {_spread(value, depths.get(name, 1), ' ')}"

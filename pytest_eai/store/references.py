@@ -1,6 +1,7 @@
 """Saves a reference to a file, and reads it back if it fits the run at hand."""
 
 import os
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from pytest_eai.records.errors import UsageError
@@ -11,12 +12,14 @@ from pytest_eai.store.reference_format import (
     FORMAT,
     SavedEval,
     SavedReference,
+    checksum_of,
     to_measurement,
     to_saved,
     to_text,
 )
 
 _SAVE_AGAIN = "save a new one with --eai-save-reference"
+_CLOCKS_MAY_DIFFER = timedelta(hours=1)
 
 
 def write_reference(path: Path, run: Run) -> None:
@@ -43,8 +46,12 @@ def write_reference(path: Path, run: Run) -> None:
 def read_reference(path: Path, model: str, suite: SuiteInfo | None) -> Measurement:
     """With no suite, as for the drift probe, only the model has to match."""
     try:
-        saved = _parse(path)
+        document = loads(JsonObject, path.read_bytes())  # json takes a BOM in bytes
+        saved = _parse(document, path)
         measurement = to_measurement(saved, path.name)
+        # Files from before the checksum have none.
+        if "checksum" in document and document["checksum"] != checksum_of(document):
+            raise Malformed("its checksum shows a change, and only setup and note may be edited")
     except OSError as error:
         raise UsageError(f"Cannot read the saved reference {path}: {error.strerror}.") from error
     except Malformed as error:
@@ -52,6 +59,11 @@ def read_reference(path: Path, model: str, suite: SuiteInfo | None) -> Measureme
             f"{path} is damaged, or is not a saved reference ({error}). "
             f"Restore it, or {_SAVE_AGAIN}."
         ) from error
+    if saved.date > datetime.now(timezone.utc) + _CLOCKS_MAY_DIFFER:
+        raise UsageError(
+            f"The saved reference {path} is dated {saved.date.isoformat()}, which is in the "
+            f"future. Check this machine's clock, or {_SAVE_AGAIN}."
+        )
     if saved.model != model:
         differences = [f"the model is {saved.model!r} there and {model!r} here"]
     else:
@@ -66,13 +78,12 @@ def read_reference(path: Path, model: str, suite: SuiteInfo | None) -> Measureme
 
 def holds_outcomes(path: Path) -> bool:
     try:
-        return bool(_parse(path).evals)
+        return bool(_parse(loads(JsonObject, path.read_bytes()), path).evals)
     except (OSError, Malformed):
         return False
 
 
-def _parse(path: Path) -> SavedReference:
-    document = loads(JsonObject, path.read_bytes())  # json takes a BOM in bytes
+def _parse(document: JsonObject, path: Path) -> SavedReference:
     found = document.get("format")
     if isinstance(found, int) and found > FORMAT:
         raise UsageError(

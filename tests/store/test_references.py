@@ -1,5 +1,6 @@
 import json
 from dataclasses import fields, replace
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -49,13 +50,13 @@ def test_a_reference_comes_back_with_all_of_its_evidence(path):
     assert again(path, reference) == replace(reference, results=undated, saved_in="m.json")
 
 
-def test_one_changed_attempt_changes_one_line(path):
+def test_one_changed_attempt_changes_its_line_and_the_checksum(path):
     before = path.read_text().splitlines()
     again(path, with_first(REFERENCE, outcome="wrong"))
     changed = [
         new for old, new in zip(before, path.read_text().splitlines(), strict=True) if old != new
     ]
-    assert len(changed) == 1
+    assert len(changed) == 2
     assert changed[0].startswith('    "t0": {"outcomes":"wrong correct correct"')
 
 
@@ -126,9 +127,27 @@ def test_a_drift_sample_has_a_line_for_each_token_and_is_checked(path):
 def test_a_file_without_a_drift_sample_or_from_a_windows_editor_opens(path):
     expected = read_reference(path, "m", SUITE)
     document = json.loads(path.read_text())
-    del document["drift"]
     path.write_text(json.dumps(document, indent=2), encoding="utf-8-sig", newline="\r\n")
     assert read_reference(path, "m", SUITE) == expected
+    del document["drift"], document["checksum"]
+    path.write_text(json.dumps(document))
+    assert read_reference(path, "m", SUITE) == expected
+
+
+def test_a_formatter_may_respell_it_and_a_user_may_edit_its_setup_and_note(path):
+    again(path, with_first(REFERENCE, seconds=2.0))
+    document = json.loads(path.read_text()) | {"note": "new", "setup": {"gpu": "H200"}}
+    text = json.dumps(document, sort_keys=True)
+    assert "2.0," in text
+    path.write_text(text.replace("2.0,", "2,"))
+    assert read_reference(path, "m", SUITE).note == "new"
+
+
+def test_a_date_in_the_future_is_refused_though_clocks_may_differ_a_little(path):
+    now = datetime.now(timezone.utc)
+    assert again(path, replace(REFERENCE, date=now + timedelta(minutes=5))).date > now
+    with pytest.raises(UsageError, match=r"in the future.*clock"):
+        again(path, replace(REFERENCE, date=now + timedelta(days=1)))
 
 
 @pytest.mark.parametrize(
@@ -148,6 +167,9 @@ def test_a_file_without_a_drift_sample_or_from_a_windows_editor_opens(path):
         ('"repeats": 3', '"repeats": 4', "3 values for 4 repeats"),
         ('"f1"', '"f2"', "fingerprint is not that of its evals"),
         ('"judge-1"', '"judge-2"', "fingerprint is not that of its evals"),
+        ("correct correct correct", "correct correct wrong", "checksum shows a change"),
+        ("12:00:00+00:00", "11:00:00+00:00", "checksum shows a change"),
+        ('"hosted": false', '"hosted": true', "checksum shows a change"),
         ("12:00:00+00:00", "12:00:00", "date: expected a date with its time zone"),
     ],
 )
