@@ -1,4 +1,4 @@
-"""One model's stored runs as a leaderboard: the latest result of each endpoint in each eval."""
+"""One model's stored runs as a leaderboard: each endpoint's latest build, in each eval."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,11 @@ class _Entry:
     @property
     def is_reference(self) -> bool:
         return self.measurement is self.run.reference
+
+    @property
+    def build(self) -> tuple[str | None, str]:
+        """What was deployed. A run's build names its endpoints', and not its reference's."""
+        return None if self.is_reference else self.run.build, self.measurement.served_model
 
 
 def may_enter(run: Run) -> bool:
@@ -101,12 +106,25 @@ def _version(suite: SuiteInfo, name: str) -> object:
     return None
 
 
+def _is_current(entry: _Entry, suite: SuiteInfo, info: EvalInfo) -> bool:
+    return _version(entry.run.suite, info.name) == _version(suite, info.name)
+
+
+def _latest_build(entries: Sequence[_Entry], suite: SuiteInfo) -> list[_Entry]:
+    """A row is one build: an earlier one's better result says nothing of what is served now."""
+    current = [e for e in entries if any(_is_current(e, suite, info) for info in suite.evals)]
+    if not current:
+        return []
+    latest = max(current, key=lambda entry: entry.measurement.date)
+    return [entry for entry in current if entry.build == latest.build]
+
+
 def _latest(entries: Sequence[_Entry], suite: SuiteInfo) -> Measurement | None:
     """The best entry for each eval, as one measurement that is as old as its oldest part."""
     chosen = {}
+    of_the_build = _latest_build(entries, suite)
     for info in suite.evals:
-        wanted = _version(suite, info.name)
-        if alike := [e for e in entries if _version(e.run.suite, info.name) == wanted]:
+        if alike := [entry for entry in of_the_build if _is_current(entry, suite, info)]:
             chosen[info.name] = _best(alike, info)
     if not chosen:
         return None

@@ -61,6 +61,29 @@ def test_within_a_date_the_fewest_errors_win_eval_by_eval():
     assert solved(board(morning, evening).endpoints[0]) == {"facts": 5, "exam": 7}
 
 
+def test_a_row_is_the_latest_build_however_few_errors_an_earlier_one_had():
+    sound = against_reference(later(8, hours=-3), build="b1")
+    broken = against_reference(with_error(later(3, hours=1), "facts"), build="b2")
+    [row] = board(sound, broken).endpoints
+    assert (solved(row), row.verdict) == ({"facts": 3, "exam": 3}, "below")
+    assert [past.build for past in row.history] == ["b1", "b2"]
+
+    again = against_reference(with_error(later(4, hours=3), "exam"), build="b2")
+    assert solved(board(sound, broken, again).endpoints[0]) == {"facts": 4, "exam": 3}
+
+
+def test_an_earlier_build_does_not_stand_in_for_one_that_never_answered():
+    dead = against_reference(unanswered(later(4, days=2)), build="b2")
+    [row] = board(against_reference(measured(), build="b1"), dead).endpoints
+    assert (row.verdict, row.ratio) == ("none", None)
+
+
+def test_another_served_model_is_another_build():
+    swapped = replace(with_error(later(3, hours=1), "facts"), served_model="m-int4")
+    [row] = board(against_reference(measured()), against_reference(swapped)).endpoints
+    assert solved(row) == {"facts": 3, "exam": 3}
+
+
 def test_among_equals_the_later_run_wins():
     runs = against_reference(later(5, hours=3)), against_reference(later(7, hours=-3))
     assert solved(board(*runs).endpoints[0])["facts"] == 5
