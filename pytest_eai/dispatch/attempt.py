@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from datetime import datetime, timezone
 
 from pytest_eai.diagnosis.evidence import read_evidence
@@ -58,6 +58,7 @@ async def run_attempt(start: Start, kind: Kind, client: Client) -> Finished:
         ended=datetime.now(timezone.utc),
         seconds=time.monotonic() - began,
         retries=sum(exchange.retries for exchange in chat.exchanges),
+        broken_draws=sum(exchange.broken_draws for exchange in chat.exchanges),
         simulated=any(source.simulated for source in sources if source),
     )
     return Finished(
@@ -67,6 +68,19 @@ async def run_attempt(start: Start, kind: Kind, client: Client) -> Finished:
         fatal=failure if failure and failure.effect == "fatal" else None,
         learned=None if client.settings == start.settings else client.settings,
     )
+
+
+def in_place_of(earlier: AttemptResult | None, finished: Finished) -> Finished:
+    """What --eai-resume sends again is drawn again, as by a retry."""
+    if earlier is None:
+        return finished
+    if earlier.outcome == "errored":
+        # A connection that broke, unlike one that was never made, is in the count already.
+        was_drawn = earlier.cause not in ("rate-limit", "connection")
+    else:  # a kind that raises on some replies would otherwise be rid of them
+        was_drawn = earlier.evidence.output_chars > 0
+    draws = finished.result.broken_draws + max(earlier.broken_draws, int(was_drawn))
+    return replace(finished, result=replace(finished.result, broken_draws=draws))
 
 
 def harness_failure(error: BaseException, where: str) -> Failure:

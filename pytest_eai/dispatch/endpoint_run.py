@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_eai.checks.base import LiveRun
+from pytest_eai.dispatch.attempt import in_place_of
 from pytest_eai.dispatch.background import TaskSet
 from pytest_eai.dispatch.budget import Budget
 from pytest_eai.dispatch.health import Health
@@ -29,6 +30,7 @@ class EndpointRun:
         self._plan = plan
         self._target = target
         self.endpoint = target.endpoint
+        self.profile = plan.profile
         self.name = target.endpoint.name
         self._workers = workers
         self._recorder = recorder
@@ -192,6 +194,7 @@ class EndpointRun:
         self._pace.started(key)
         try:
             finished, worker = await self._workers.run(start, wait_out, self._may_send)
+            finished = in_place_of(self._stored.get(key), finished)
             self._budget.settle(finished.result)
             self._pace.ended(finished.result)
             self._learn_from(finished)

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_eai.records.summary import EvalSummary, Figure, Gate, Verdict
-from pytest_eai.scoring.obstacles import Obstacle, explain, obstacles_in
+from pytest_eai.scoring.eval_results import over_budget
+from pytest_eai.scoring.obstacles import (
+    Obstacle,
+    explain,
+    obstacles_in,
+    scores_zero,
+    too_many_refusals,
+)
 from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.scoring.slices import by_category, by_length
 from pytest_eai.stats.intervals import blend
@@ -33,6 +40,11 @@ def obstacles_of(pairing: Pairing) -> list[Obstacle]:
     found = list(obstacles_in(pairing.own, needs_repeats=not pairing.selected))
     if pairing.reference and pairing.own.repeats:
         found += obstacles_in(pairing.reference)
+        info = pairing.own.info
+        if over_budget(len(pairing.left_out), len(info.tasks)):
+            found.append(too_many_refusals(info, len(pairing.left_out)))
+        if not (found or pairing.selected or any(b.expected for b in pairing.baselines.values())):
+            found.append(scores_zero(info))  # it solved only tasks that were left out
     return found
 
 
@@ -57,6 +69,7 @@ def eval_summary(
     reason: str | None,
 ) -> EvalSummary:
     scored = pairing.own
+    rows = scored.rows | scored.left_out
     return EvalSummary(
         score=score,
         ratio=ratio,
@@ -64,7 +77,7 @@ def eval_summary(
         reason=reason,
         repeats=scored.repeats,
         errored=scored.counts["errored"],
-        outcomes={task: tuple(r.outcome for r in row) for task, row in scored.rows.items()},
+        outcomes={task: tuple(r.outcome for r in row) for task, row in rows.items()},
         date=max((result.ended for result in scored.results if result.ended), default=None),
         by_category=by_category(pairing),
         by_length=by_length(pairing),

@@ -1,8 +1,9 @@
 """One endpoint's results on one eval, laid out by task and repeat."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,11 @@ from pytest_eai.records.attempt import AttemptKey, AttemptResult, Outcome
 from pytest_eai.records.run import EvalInfo, Measurement
 
 GRADED: tuple[Outcome, ...] = ("correct", "wrong")
+BUDGET_PERCENT = 2  # of errored attempts, of redrawn ones, and of tasks that the judge refuses
+
+
+def over_budget(count: int, total: int) -> bool:
+    return count > 1 and 100 * count > BUDGET_PERCENT * total
 
 
 class Tally(NamedTuple):
@@ -36,6 +42,8 @@ class EvalResults:
     rows: dict[str, tuple[AttemptResult, ...]]  # by task: a result for each repeat
     is_reference: bool = False
     stopped: str | None = None  # why some attempts were not sent
+    # The rows of tasks that the judge refused, while they are within the budget. They do not count.
+    left_out: dict[str, tuple[AttemptResult, ...]] = field(default_factory=dict)
 
     @cached_property
     def results(self) -> list[AttemptResult]:
@@ -53,6 +61,28 @@ class EvalResults:
     def repeat_scores(self) -> list[float]:
         by_repeat = [self._tally(column) for column in zip(*self.rows.values(), strict=True)]
         return [repeat.rate for repeat in by_repeat if repeat.of]
+
+    def repeat_scores_on(self, tasks: Collection[str]) -> list[float]:
+        """For a ratio, where each task must weigh the same on both sides. So an attempt that does
+        not count stands in with its task's rate, and every task needs one that does."""
+
+        def worth(result: AttemptResult) -> float:
+            if self.is_reference and result.outcome == "errored":
+                return self.tallies[result.key.task].rate
+            return result.outcome == "correct"
+
+        columns = zip(*(self.rows[task] for task in tasks), strict=True)
+        counted = (column for column in columns if self._tally(column).of)
+        return [math.fsum(map(worth, column)) / len(tasks) for column in counted]
+
+    @cached_property
+    def redrawn(self) -> list[AttemptResult]:
+        return [r for r in self.results if r.broken_draws and r.outcome in GRADED]
+
+    def with_redrawn_wrong(self) -> "EvalResults":
+        wrong = {result.key: replace(result, outcome="wrong") for result in self.redrawn}
+        rows = {task: tuple(wrong.get(r.key, r) for r in row) for task, row in self.rows.items()}
+        return replace(self, rows=rows)
 
     @property
     def complete(self) -> bool:
@@ -108,4 +138,7 @@ def results_of(
         )
 
     rows = {task: tuple(cell(task, n + 1) for n in range(repeats)) for task in tasks if repeats}
-    return EvalResults(info, repeats, rows, is_reference, measurement.stopped)
+    refused = [task for task, row in rows.items() if any(result.judge_refused for result in row)]
+    is_bearable = len(refused) < len(rows) and not over_budget(len(refused), len(info.tasks))
+    left_out = {task: rows.pop(task) for task in refused if is_bearable}
+    return EvalResults(info, repeats, rows, is_reference, measurement.stopped, left_out)

@@ -13,6 +13,7 @@ from pytest_eai.scoring.comparison import (
 )
 from pytest_eai.scoring.eval_results import EvalResults, results_of
 from pytest_eai.scoring.gate import decide
+from pytest_eai.scoring.guards import guarded
 from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.stats import power
 from pytest_eai.stats.intervals import mean_figure, ratio_figure, verdict_of
@@ -25,8 +26,8 @@ def pair(info: EvalInfo, endpoint: Measurement, reference: Measurement | None) -
 
 def score_eval(pairing: Pairing, *, partial: bool = False) -> EvalSummary:
     score = _score(pairing.own)
-    reference_score = _score(pairing.reference) if pairing.reference else None
-    ratio = ratio_figure(score, reference_score) if score and reference_score else None
+    shared = _shared_scores(pairing)
+    ratio = ratio_figure(*map(mean_figure, shared)) if shared else None
     left_out = partial and (not pairing.own.results or pairing.own.counts["skipped"] > 0)
     reason = why_no_verdict([pairing], obstacles_of(pairing), partial=left_out)
     return eval_summary(pairing, score, ratio, verdict_of(ratio), reason)
@@ -34,6 +35,13 @@ def score_eval(pairing: Pairing, *, partial: bool = False) -> EvalSummary:
 
 def compare(pairings: Sequence[Pairing], rules: GateRules, *, partial: bool = False) -> Comparison:
     """Takes a pairing for every eval of the suite. Each may have its own reference."""
+    return guarded(lambda these: by_intervals(these, rules, partial=partial), pairings, rules)
+
+
+def by_intervals(
+    pairings: Sequence[Pairing], rules: GateRules, *, partial: bool = False
+) -> Comparison:
+    """The figures and verdicts, with a gate that goes by the composite alone."""
     evals = {p.own.info.name: score_eval(p, partial=partial) for p in pairings}
     index = blend_all(pairings, [summary.score for summary in evals.values()])
     ratio = blend_all(pairings, [summary.ratio for summary in evals.values()])
@@ -43,7 +51,7 @@ def compare(pairings: Sequence[Pairing], rules: GateRules, *, partial: bool = Fa
         return Comparison(pairings, evals, "none", "undecided", reason, index, ratio)
 
     verdict = verdict_of(ratio)
-    noise = [_eval_noise(p.own, p.reference) for p in pairings if p.reference]
+    noise = [_eval_noise(p, *shared) for p in pairings if (shared := _shared_scores(p))]
     gate, reason, distance = decide(verdict, ratio, rules)
     needed = None
     if distance is not None:
@@ -58,9 +66,17 @@ def _score(scored: EvalResults) -> Figure | None:
     return mean_figure(scored.repeat_scores) if scored.complete and scored.repeat_scores else None
 
 
-def _eval_noise(scored: EvalResults, reference: EvalResults) -> power.EvalNoise:
-    ours, theirs = power.noise_of(scored.repeat_scores), power.noise_of(reference.repeat_scores)
-    return power.EvalNoise(scored.info.weight, len(scored.rows), ours, theirs)
+def _shared_scores(pairing: Pairing) -> tuple[list[float], list[float]] | None:
+    """Both sides' repeat scores, on the tasks that count on both."""
+    own, reference, tasks = pairing.own, pairing.reference, pairing.baselines
+    if not (reference and tasks and own.complete and reference.complete):
+        return None
+    return own.repeat_scores_on(tasks), reference.repeat_scores_on(tasks)
+
+
+def _eval_noise(pairing: Pairing, ours: list[float], theirs: list[float]) -> power.EvalNoise:
+    weight, tasks = pairing.own.info.weight, len(pairing.baselines)
+    return power.EvalNoise(weight, tasks, power.noise_of(ours), power.noise_of(theirs))
 
 
 def _more_repeats(repeats: int | None) -> str:

@@ -4,13 +4,19 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from pytest_eai.records.attempt import Outcome
-from pytest_eai.records.run import Measurement, Run
+from pytest_eai.records.run import EvalInfo, Measurement, Run
 from pytest_eai.records.words import commonest, listed, sentence
-from pytest_eai.scoring.eval_results import GRADED, EvalResults, results_of
+from pytest_eai.scoring.eval_results import (
+    BUDGET_PERCENT,
+    GRADED,
+    EvalResults,
+    over_budget,
+    results_of,
+)
 
-ERROR_BUDGET_PERCENT = 2
-
-ObstacleKind = Literal["missing", "skipped", "ungraded", "errors", "copies", "repeats", "zero"]
+ObstacleKind = Literal[
+    "missing", "skipped", "ungraded", "judge-refusals", "errors", "copies", "repeats", "zero"
+]
 FIXED_BY_RESUMING: tuple[ObstacleKind, ...] = ("skipped", "ungraded", "errors")
 
 
@@ -37,13 +43,16 @@ def obstacles_in(scored: EvalResults, *, needs_repeats: bool = True) -> Iterator
     if scored.counts["skipped"]:
         cause = scored.stopped or because("skipped") or "Run again with --eai-resume to send them."
         yield Obstacle("skipped", f"{portion('skipped')} were not measured", sentence(cause))
-    if scored.counts["ungraded"]:
+    refusals = [result for result in scored.results if result.judge_refused]
+    if refusals:
+        yield too_many_refusals(scored.info, len({result.key.task for result in refusals}), where)
+    if scored.counts["ungraded"] > len(refusals):
         remedy = f"That is not the endpoint's loss: {_how_to_grade(scored)}."
         yield Obstacle(
             "ungraded", f"{portion('ungraded')} are ungraded", _both(because("ungraded"), remedy)
         )
-    if over_error_budget(scored.counts["errored"], len(scored.results)):
-        remedy = f"The budget is {ERROR_BUDGET_PERCENT}%: --eai-resume sends them again."
+    if over_budget(scored.counts["errored"], len(scored.results)):
+        remedy = f"The budget is {BUDGET_PERCENT}%: --eai-resume sends them again."
         yield Obstacle("errors", f"{portion('errored')} errored", _both(because("errored"), remedy))
         return  # what is left of it says little
     if scored.mostly_copies:
@@ -61,11 +70,15 @@ def obstacles_in(scored: EvalResults, *, needs_repeats: bool = True) -> Iterator
             "An interval needs two or more: raise --eai-repeats.",
         )
     if scored.is_reference and scored.complete and not scored.counts["correct"]:
-        yield Obstacle(
-            "zero",
-            f"{name} scores 0 at the reference",
-            "There is no ratio to 0: check the reference, or use tasks that the model can solve.",
-        )
+        yield scores_zero(scored.info)
+
+
+def scores_zero(info: EvalInfo) -> Obstacle:
+    return Obstacle(
+        "zero",
+        f"{info.name} scores 0 at the reference",
+        "There is no ratio to 0: check the reference, or use tasks that the model can solve.",
+    )
 
 
 def _how_to_grade(scored: EvalResults) -> str:
@@ -74,8 +87,13 @@ def _how_to_grade(scored: EvalResults) -> str:
     return "--eai-resume grades them"
 
 
-def over_error_budget(errored: int, attempts: int) -> bool:
-    return errored > 1 and 100 * errored > ERROR_BUDGET_PERCENT * attempts
+def too_many_refusals(info: EvalInfo, tasks: int, where: str = "") -> Obstacle:
+    return Obstacle(
+        "judge-refusals",
+        f"{tasks:,} of {len(info.tasks):,} {info.name} tasks{where} were refused by the judge",
+        f"That is on policy grounds, and only {BUDGET_PERCENT}% may be left out: name another "
+        "judge in endpoints.yaml.",
+    )
 
 
 def explain(obstacles: Sequence[Obstacle]) -> str | None:
@@ -99,7 +117,7 @@ def reference_problem(run: Run) -> str | None:
     if run.narrowed:
         return "The run is partial, and a saved reference must hold the whole suite."
     by_eval = [results_of(info, reference, is_reference=True) for info in run.suite.evals]
-    unfit = (*FIXED_BY_RESUMING, "missing", "copies")
+    unfit = (*FIXED_BY_RESUMING, "missing", "judge-refusals", "copies", "zero")
     obstacles = [
         found for scored in by_eval for found in obstacles_in(scored) if found.kind in unfit
     ]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
-from pytest_eai.scoring.eval_results import GRADED, EvalResults
-from pytest_eai.stats.paired import Baseline, selected_baseline
+from pytest_eai.scoring.eval_results import GRADED, EvalResults, tally
+from pytest_eai.stats.paired import Baseline, Stratum, selected_baseline
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,25 @@ class Pairing:
             if ours.of and task in theirs and theirs[task].of
         }
 
+    @property
+    def left_out(self) -> list[str]:
+        """The tasks that the judge refused on either side."""
+        return list(self.own.left_out | (self.reference.left_out if self.reference else {}))
+
     @cached_property
     def choosers(self) -> set[AttemptKey]:
         """The reference's right answers without which their task would not have been asked."""
         rows = self.reference.rows.values() if self.reference and self.selected else ()
         hits = ([result.key for result in row if result.outcome == "correct"] for row in rows)
         return {keys[0] for keys in hits if len(keys) == 1}
+
+    def graded_strata(self) -> list[Stratum]:
+        """For a test task by task, in which an error on either side is no evidence."""
+        theirs = self.reference.tallies if self.reference else {}
+        return [
+            Stratum(*tally(self.own.rows[task], count_errored=False), *theirs[task])
+            for task in self.baselines
+        ]
 
     def graded(self, task: str) -> list[AttemptResult]:
         return [result for result in self.own.rows[task] if result.outcome in GRADED]

@@ -52,6 +52,11 @@ class NullDistribution(NamedTuple):
         """The chance of so few hits, or fewer."""
         return min(1.0, float(self.chances[: self.observed + 1].sum()))
 
+    @property
+    def p_value_of_more(self) -> float:
+        """The chance of so many hits, or more."""
+        return min(1.0, float(self.chances[self.observed :].sum()))
+
 
 def fewer_hits_p_value(strata: Iterable[Stratum]) -> float:
     """The stratified exact test, one-sided, on tasks that were chosen blind."""

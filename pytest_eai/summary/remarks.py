@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from pytest_eai.checks.base import Check
 from pytest_eai.records.run import Measurement, Run
+from pytest_eai.records.task import NO_EFFORT
 from pytest_eai.records.words import counted, listed, sentence
 from pytest_eai.scoring.comparison import Comparison
 from pytest_eai.scoring.obstacles import lacks_reasoning
 
 _SOURCES_SHOWN = 4
+_TASKS_SHOWN = 5
 
 
 def run_remarks(run: Run, check: Check) -> Iterator[str]:
@@ -18,6 +20,7 @@ def run_remarks(run: Run, check: Check) -> Iterator[str]:
     if run.narrowed:
         yield "The run covers only a part of the suite, so it gates nothing."
     yield from check.remarks(run)
+    yield from _judge_effort_remarks(run)
     if run.reference:
         yield from _reference_remarks(run, run.reference)
     elif run.suite.evals:
@@ -32,6 +35,13 @@ def endpoint_remarks(measurement: Measurement, comparison: Comparison) -> Iterat
                     f"{name} is significantly below, at {summary.ratio.value:.1%} of the "
                     "reference, although the composite is not."
                 )
+    for pairing in comparison.pairings:
+        if tasks := pairing.left_out:
+            shown = listed(tasks) if len(tasks) <= _TASKS_SHOWN else counted(len(tasks), "task")
+            yield (
+                f"The judge refused {shown} of {pairing.own.info.name} on policy grounds, so "
+                f"{'that task is' if len(tasks) == 1 else 'they are'} left out on both sides."
+            )
     if measurement.stopped_early:
         yield "The figures rest on the attempts that had ended, which lean to short replies."
     sources = Counter(filter(None, (result.evidence.served_by for result in measurement.results)))
@@ -43,6 +53,27 @@ def endpoint_remarks(measurement: Measurement, comparison: Comparison) -> Iterat
             f"{len(retried):,} of {counted(len(measurement.results), 'attempt')} needed retries "
             f"({sum(retried):,} in all). Drawing a broken reply again favours short ones."
         )
+
+
+def judge_efforts(measurement: Measurement) -> list[str]:
+    """Those that its replies were really graded at. The suite's is only what was asked for."""
+    return sorted({result.judge_effort for result in measurement.results if result.judge_effort})
+
+
+def _judge_effort_remarks(run: Run) -> Iterator[str]:
+    graded: dict[str, list[str]] = {}
+    for measurement in filter(None, (run.reference, *run.endpoints)):
+        for effort in judge_efforts(measurement):
+            graded.setdefault(effort, []).append(measurement.name)
+    asked = (run.suite.judge or {}).get("reasoning_effort")
+    if len(graded) > 1:
+        uses = "; ".join(f"{effort} for {listed(names)}" for effort, names in graded.items())
+        yield (
+            f"The judge's reasoning effort was not the same throughout ({uses}), which can move "
+            "a ratio. Grade both sides with one judge, and set its effort in extra_body."
+        )
+    elif asked and NO_EFFORT in graded:
+        yield f"The judge refused the reasoning effort {asked}, and graded at its own default."
 
 
 def _reference_remarks(run: Run, reference: Measurement) -> Iterator[str]:

@@ -29,6 +29,10 @@ def attempt(outcome="correct", *, cause=None, problem="", retries=0, **evidence)
     return AttemptResult(key, outcome, evidence, cause, problem, NOW, retries=retries)
 
 
+REDRAWN = replace(attempt(), broken_draws=1)
+REFUSED = replace(attempt("ungraded"), judge_refused=True)
+
+
 def measured(name, rows_by_eval, **fields):
     """For each eval a row for each task: attempts, or a string of OUTCOMES' marks."""
     results = []

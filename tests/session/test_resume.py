@@ -174,7 +174,7 @@ def test_errors_that_cost_the_verdict_leave_the_run_unfinished(project):
     assert "errored" in project.outcomes("tried")
     before = project.attempts_sent("tried")
     simulator.redeploy("tried", PERFECT)
-    assert project.run("--eai-resume").ret == 0
+    assert project.run("--eai-resume", "--eai-margin=50").ret == 0  # they count as redrawn
     assert project.attempts_sent("tried") == before + missing
 
 

@@ -14,6 +14,7 @@ from pytest_eai.scoring.comparison import (
 )
 from pytest_eai.scoring.eval_results import EvalResults, results_of
 from pytest_eai.scoring.gate import decide
+from pytest_eai.scoring.guards import guarded
 from pytest_eai.scoring.obstacles import FIXED_BY_RESUMING, Obstacle
 from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.stats import quick
@@ -28,17 +29,25 @@ def compare(
     endpoint: Measurement, references: Sequence[EvalResults], rules: GateRules, *, partial: bool
 ) -> Comparison:
     pairings = [_pairing(part, endpoint) for part in plan_quick(references)]
+    stopped = endpoint.stopped_early
+    return guarded(lambda these: _by_test(these, rules, partial, stopped), pairings, rules)
+
+
+def _by_test(
+    pairings: Sequence[Pairing], rules: GateRules, partial: bool, stopped_early: bool
+) -> Comparison:
+    references = [pairing.reference for pairing in pairings if pairing.reference]
     strata = [_strata(pairing) for pairing in pairings]
     p_value, own_p_values = quick.p_values(strata, [scored.info.weight for scored in references])
     evals = {
-        pairing.own.info.name: _eval_summary(pairing, tasks, own, endpoint.stopped_early)
+        pairing.own.info.name: _eval_summary(pairing, tasks, own, stopped_early)
         for pairing, tasks, own in zip(pairings, strata, own_p_values, strict=True)
     }
     ratio = blend_all(pairings, [summary.ratio for summary in evals.values()])
-    obstacles = [found for p in pairings for found in _obstacles(p, endpoint.stopped_early)]
+    obstacles = [found for p in pairings for found in _obstacles(p, stopped_early)]
     if reason := why_no_verdict(pairings, obstacles, partial=partial):
         return Comparison(pairings, evals, "none", "undecided", reason, ratio=ratio)
-    if endpoint.stopped_early:
+    if stopped_early:
         reason = f"Grossly below the reference. {_STOPPED}"
         return Comparison(pairings, evals, "below", "fail", reason, ratio=ratio)
 
