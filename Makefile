@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint local benchmarks
+.PHONY: demo test lint local servers benchmarks
 
 demo: $(VENV)/installed
 	$(BIN)/pytest --eai-model=demo
@@ -21,6 +21,9 @@ lint: $(VENV)/developing
 
 local: $(VENV)/developing
 	$(BIN)/python -m local
+
+servers: $(VENV)/developing
+	$(BIN)/python -m local.scripted $(OPTIONS)
 
 benchmarks: $(VENV)/developing
 	$(BIN)/python -m benchmarks.speed

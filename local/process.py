@@ -16,7 +16,7 @@ import httpx
 
 from pytest_eai.records.errors import EaiError, ExitStatus
 
-START_SECONDS = 180
+START_SECONDS = 600
 LOG_TAIL_CHARS = 2000
 
 

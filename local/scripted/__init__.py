@@ -1,0 +1,1 @@
+"""The real API servers of vLLM and SGLang, with a scripted model in place of the weights."""
