@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from pytest_eai.config.files import read_lines
+from pytest_eai.config.files import CODE_FENCE, read_lines
 from pytest_eai.config.limits import MAX_TASK_FILE_BYTES
 from pytest_eai.config.places import Place
 from pytest_eai.records.values import JsonObject
@@ -35,6 +35,8 @@ class CsvFile:
         for cells, place in self._rows():
             if not any(cells) or cells == names:  # files that were joined repeat their header
                 continue
+            if cells[0].startswith("```") and not any(cells[1:]):
+                raise place.error(CODE_FENCE)
             named = list(zip_longest(names, cells, fillvalue=""))
             if any(cell for _, cell in named[len(self._up_to_last_name()) :]):
                 raise place.error(

@@ -9,6 +9,7 @@ from datetime import datetime, timezone
 from pytest_eai.diagnosis.evidence import read_evidence
 from pytest_eai.dispatch.messages import Finished, Start
 from pytest_eai.kinds.base import Kind
+from pytest_eai.records.agreement import Gist
 from pytest_eai.records.attempt import AttemptResult, Outcome
 from pytest_eai.records.reply import Exchange, Failure, Reply, RequestFailed
 from pytest_eai.records.task import Grade, JudgeQuestion
@@ -24,10 +25,18 @@ class _RecordingChat:
         self.exchanges: list[Exchange] = []
         self.failure: Failure | None = None
 
-    async def ask(self, messages: Sequence[JsonObject], tools: Sequence[JsonObject] = ()) -> Reply:
+    async def ask(
+        self,
+        messages: Sequence[JsonObject],
+        tools: Sequence[JsonObject] = (),
+        *,
+        settings: JsonObject | None = None,
+    ) -> Reply:
         # Once a request has failed the attempt is over, even if the kind asks again.
         if self.failure is None:
-            exchange = await self._client.exchange(list(messages), list(tools), repeat=self._repeat)
+            exchange = await self._client.exchange(
+                list(messages), list(tools), overrides=settings, repeat=self._repeat
+            )
             self.exchanges.append(exchange)
             self.failure = exchange.failure
         if self.failure is not None:
@@ -41,8 +50,13 @@ async def run_attempt(start: Start, kind: Kind, client: Client) -> Finished:
     chat = _RecordingChat(client, start.key.repeat)
     began = time.monotonic()
     grading: Grade | JudgeQuestion | None = None
+    gist: Gist | None = None
     try:
-        grading = _checked(await kind.attempt(start.task, chat), kind)
+        found = await kind.attempt(start.task, chat)
+        if isinstance(found, Gist) and kind.by_agreement:
+            gist = found  # it is graded on the controller, where the reference's keys are
+        else:
+            grading = _checked(found, kind)
     except asyncio.CancelledError:
         raise
     except BaseException as error:  # sys.exit() and pytest.fail() raise no Exception
@@ -52,7 +66,7 @@ async def run_attempt(start: Start, kind: Kind, client: Client) -> Finished:
     result = AttemptResult(
         key=start.key,
         outcome=_outcome(grading, failure),
-        evidence=read_evidence(start.task, chat.exchanges),
+        evidence=replace(read_evidence(start.task, chat.exchanges), gist=gist),
         cause=failure.cause if failure else None,
         problem=_problem(failure, kind),
         ended=datetime.now(timezone.utc),

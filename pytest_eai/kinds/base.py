@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
+from pytest_eai.records.agreement import Gist
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Grade, JudgeQuestion, Task
@@ -12,8 +13,15 @@ from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject
 
 
 class Chat(Protocol):
-    async def ask(self, messages: Sequence[JsonObject], tools: Sequence[JsonObject] = ()) -> Reply:
-        """Send one request to the endpoint under test. Let its `RequestFailed` pass."""
+    async def ask(
+        self,
+        messages: Sequence[JsonObject],
+        tools: Sequence[JsonObject] = (),
+        *,
+        settings: JsonObject | None = None,
+    ) -> Reply:
+        """Send one request to the endpoint under test. Let its `RequestFailed` pass. `settings`
+        are the task's own `response_format`, `tool_choice` and `stop`."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +37,18 @@ class Kind(ABC):
     version: ClassVar[str] = "1"  # part of the fingerprint: change it when prompts or grading do
     judged: ClassVar[bool] = False  # `attempt` may return a JudgeQuestion
     confidential: ClassVar[bool] = False  # task text must stay out of reports and logs
+    by_agreement: ClassVar[bool] = False  # `attempt` returns a Gist, to hold to the reference's
 
     @abstractmethod
     def load(self, spec: EvalSpec) -> Sequence[Task]:
         """Read the eval's tasks, on the controller. Raise UsageError for bad input."""
 
     @abstractmethod
-    async def attempt(self, task: Task, chat: Chat) -> Grade | JudgeQuestion:
+    async def attempt(self, task: Task, chat: Chat) -> Grade | JudgeQuestion | Gist:
         """Run one attempt, on a worker. Many share one event loop, so never block it."""
+
+    def is_confidential(self, spec: EvalSpec) -> bool:
+        return self.confidential
 
     def rehearse(
         self, task: Task, messages: Sequence[JsonObject], *, correct: bool

@@ -74,5 +74,6 @@ def _describe(spec: EvalSpec, kind: Kind, tasks: Sequence[Task]) -> EvalInfo:
         weight=spec.weight,
         fingerprint=digest([kind.name, kind.version, sorted(digests)]),
         judged=kind.judged,
-        confidential=kind.confidential,
+        confidential=kind.is_confidential(spec),
+        by_agreement=kind.by_agreement,
     )

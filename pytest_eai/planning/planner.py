@@ -1,10 +1,11 @@
 """Options, files and data sets to a plan. Every mistake in them shows here, before any request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime, timezone
 from pathlib import Path
 
+from pytest_eai.checks.base import PlannedAttempt
 from pytest_eai.config.targets import Targets
 from pytest_eai.judge.prompt import judge_identity
 from pytest_eai.kinds.base import Kind
@@ -14,6 +15,7 @@ from pytest_eai.planning.identity import identities_of, is_same_deployment
 from pytest_eai.planning.options import Options
 from pytest_eai.planning.plan import Plan, Target
 from pytest_eai.planning.targets import DEMO, concurrency_at
+from pytest_eai.records.agreement import KEY_REPEATS
 from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import UsageError
@@ -32,6 +34,12 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
     evals = () if check.own_suite else load_evals(specs, kinds)
     judge = targets.judge() if any(loaded.kind.judged for loaded in evals) else None
     suite = check.own_suite or _suite_info(targets, evals, judge)
+    if targets.reference is None and (unkeyed := [e.name for e in suite.evals if e.by_agreement]):
+        raise UsageError(
+            f"The eval {unkeyed[0]!r} has no answers, so it is scored by agreement with a "
+            "reference. Name one in endpoints.yaml, or pass --eai-reference. If its file does "
+            "have answers, name their column with `fields:` in a suite file."
+        )
     saved = None
     if isinstance(path := targets.reference, Path) and (check.needs_reference or path.exists()):
         saved = read_reference(path, targets.model, None if check.own_suite else suite)
@@ -72,7 +80,7 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
                 # The demo's port changes from run to run.
                 identities_of(endpoint, targets.model, with_url=targets.model != DEMO),
                 concurrency_at(endpoint, options),
-                tuple(AttemptKey(endpoint.name, *attempt) for attempt in order),
+                tuple(_attempts_at(endpoint, order, suite)),
             )
             for endpoint in live
         ),
@@ -98,6 +106,18 @@ def chosen_evals(suite: SuiteSpec, names: Sequence[str]) -> SuiteSpec:
             )
     evals = tuple(spec for spec in suite.evals if not names or spec.name in names)
     return SuiteSpec(suite.name, suite.version, evals, suite.role)
+
+
+def _attempts_at(
+    endpoint: Endpoint, order: Sequence[PlannedAttempt], suite: SuiteInfo
+) -> Iterator[AttemptKey]:
+    """A reference gives a logged request's keys just before it first answers it for a score."""
+    needs_keys = {(e.name, task.id) for e in suite.evals if e.by_agreement for task in e.tasks}
+    for name, task, repeat in order:
+        if endpoint.name == REFERENCE and (name, task) in needs_keys:
+            needs_keys.remove((name, task))
+            yield from (AttemptKey(REFERENCE, name, task, number) for number in KEY_REPEATS)
+        yield AttemptKey(endpoint.name, name, task, repeat)
 
 
 def _longest_prompt(suite: SuiteSpec, kinds: Mapping[str, Kind]) -> int:

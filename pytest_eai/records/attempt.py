@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+from pytest_eai.records.agreement import Gist
 from pytest_eai.records.reply import Cause
 
 # "skipped": never measured, because the endpoint was given up, the run stopped or is partial.
@@ -26,7 +27,7 @@ class AttemptKey(NamedTuple):
     endpoint: str
     eval: str
     task: str
-    repeat: int  # from 1
+    repeat: int  # from 1, but for KEY_REPEATS
 
     def __str__(self) -> str:
         """The attempt's id. Only the task's id may hold a slash."""
@@ -51,6 +52,7 @@ class Evidence:
     signs: tuple[Sign, ...] = ()
     long_reply_digest: str | None = None  # of the replies' text, if it is long
     served_by: str | None = None  # the provider and model that the replies named
+    gist: Gist | None = None  # of a reply to logged traffic
 
 
 @dataclass(frozen=True)

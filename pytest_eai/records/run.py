@@ -33,6 +33,7 @@ class EvalInfo:
     fingerprint: str = ""  # of the loaded tasks, and of the kind's prompts and grading
     judged: bool = False
     confidential: bool = False  # its text may only be shown on a terminal, when asked for
+    by_agreement: bool = False  # its tasks have no answers: see records/agreement.py
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from pytest_eai.records.agreement import KEY_REPEATS
 from pytest_eai.records.attempt import AttemptKey, AttemptResult, Outcome
 from pytest_eai.records.run import EvalInfo, Measurement
 
@@ -44,6 +45,7 @@ class EvalResults:
     stopped: str | None = None  # why some attempts were not sent
     # The rows of tasks that the judge refused, while they are within the budget. They do not count.
     left_out: dict[str, tuple[AttemptResult, ...]] = field(default_factory=dict)
+    keys: tuple[AttemptResult, ...] = ()  # a reference's unscored replies to logged traffic
 
     @cached_property
     def results(self) -> list[AttemptResult]:
@@ -141,4 +143,5 @@ def results_of(
     refused = [task for task, row in rows.items() if any(result.judge_refused for result in row)]
     is_bearable = len(refused) < len(rows) and not over_budget(len(refused), len(info.tasks))
     left_out = {task: rows.pop(task) for task in refused if is_bearable}
-    return EvalResults(info, repeats, rows, is_reference, measurement.stopped, left_out)
+    keys = tuple(found[task][n] for task in rows for n in KEY_REPEATS if n in found[task])
+    return EvalResults(info, repeats, rows, is_reference, measurement.stopped, left_out, keys)

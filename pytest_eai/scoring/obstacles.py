@@ -18,6 +18,7 @@ ObstacleKind = Literal[
     "missing", "skipped", "ungraded", "judge-refusals", "errors", "copies", "repeats", "zero"
 ]
 FIXED_BY_RESUMING: tuple[ObstacleKind, ...] = ("skipped", "ungraded", "errors")
+_SEND_AGAIN = f"The budget is {BUDGET_PERCENT}%: --eai-resume sends them again."
 
 
 class Obstacle(NamedTuple):
@@ -51,9 +52,15 @@ def obstacles_in(scored: EvalResults, *, needs_repeats: bool = True) -> Iterator
         yield Obstacle(
             "ungraded", f"{portion('ungraded')} are ungraded", _both(because("ungraded"), remedy)
         )
+    lost_keys = [key for key in scored.keys if key.outcome == "errored"]
+    if over_budget(len(lost_keys), len(scored.keys)):
+        fact = f"{len(lost_keys):,} of {len(scored.keys):,} {name} key attempts{where} errored"
+        cause = sentence(commonest(key.problem for key in lost_keys))
+        yield Obstacle("errors", fact, _both(cause, _SEND_AGAIN))
     if over_budget(scored.counts["errored"], len(scored.results)):
-        remedy = f"The budget is {BUDGET_PERCENT}%: --eai-resume sends them again."
-        yield Obstacle("errors", f"{portion('errored')} errored", _both(because("errored"), remedy))
+        yield Obstacle(
+            "errors", f"{portion('errored')} errored", _both(because("errored"), _SEND_AGAIN)
+        )
         return  # what is left of it says little
     if scored.mostly_copies:
         yield Obstacle(

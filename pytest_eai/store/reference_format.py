@@ -2,10 +2,12 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from pytest_eai.records.agreement import KEY_REPEATS
 from pytest_eai.records.attempt import AttemptKey, AttemptResult, Evidence
 from pytest_eai.records.drift import DriftSample
 from pytest_eai.records.run import REFERENCE, EvalInfo, Measurement, Run
@@ -38,6 +40,7 @@ class SavedEval:
     fingerprint: str
     repeats: int
     tasks: dict[str, SavedTask]
+    keys: dict[str, SavedTask] = field(default_factory=dict)  # logged traffic's, as digests
 
 
 @dataclass(frozen=True)
@@ -89,11 +92,17 @@ def to_saved(run: Run, reference: Measurement) -> SavedReference:
 def _saved_eval(info: EvalInfo, reference: Measurement) -> SavedEval:
     repeats = reference.repeats.get(info.name, 0)
     results = {result.key: result for result in reference.results}
-    tasks = {}
-    for task in info.tasks:
-        keys = [AttemptKey(reference.name, info.name, task.id, n + 1) for n in range(repeats)]
-        tasks[task.id] = _saved_task([results.get(k) or AttemptResult(k, "skipped") for k in keys])
-    return SavedEval(info.kind, info.fingerprint, repeats, tasks)
+
+    def saved(numbers: Sequence[int]) -> dict[str, SavedTask]:
+        tasks = {}
+        for task in info.tasks:
+            keys = [AttemptKey(reference.name, info.name, task.id, n) for n in numbers]
+            row = [results.get(key) or AttemptResult(key, "skipped") for key in keys]
+            tasks[task.id] = _saved_task(row)
+        return tasks
+
+    keys = saved(KEY_REPEATS) if info.by_agreement else {}
+    return SavedEval(info.kind, info.fingerprint, repeats, saved(range(1, repeats + 1)), keys)
 
 
 def _fields_of(result: AttemptResult) -> JsonObject:
@@ -117,9 +126,11 @@ def _saved_task(results: list[AttemptResult]) -> SavedTask:
 def to_measurement(saved: SavedReference, file_name: str) -> Measurement:
     results = []
     for name, saved_eval in saved.evals.items():
-        for task_id, task in saved_eval.tasks.items():
+        scored = range(1, saved_eval.repeats + 1)
+        parts = [(saved_eval.keys, KEY_REPEATS), (saved_eval.tasks, scored)]
+        for task_id, task, numbers in ((*each, n) for tasks, n in parts for each in tasks.items()):
             try:
-                results += _results_of(saved, name, task_id, task)
+                results += _results_of(saved, name, task_id, task, numbers)
             except Malformed as error:
                 raise Malformed(f"task {task_id!r} of {name}: {error}") from None
     settings = saved.settings
@@ -142,9 +153,9 @@ def to_measurement(saved: SavedReference, file_name: str) -> Measurement:
 
 
 def _results_of(
-    saved: SavedReference, eval_name: str, task_id: str, task: SavedTask
+    saved: SavedReference, eval_name: str, task_id: str, task: SavedTask, numbers: Sequence[int]
 ) -> list[AttemptResult]:
-    repeats = saved.evals[eval_name].repeats
+    repeats = len(numbers)
     outcomes = task.outcomes.split()
     for name, values in {"outcomes": outcomes, **task.each}.items():
         if len(values) != repeats:
@@ -153,7 +164,7 @@ def _results_of(
     for index, outcome in enumerate(outcomes):
         fields = task.all | {name: values[index] for name, values in task.each.items()}
         result = {name: fields[name] for name in _RESULT_FIELDS if name in fields} | {
-            "key": [REFERENCE, eval_name, task_id, index + 1],
+            "key": [REFERENCE, eval_name, task_id, numbers[index]],
             "outcome": outcome,
             "evidence": fields,
             "simulated": saved.simulated,

@@ -10,6 +10,7 @@ from pytest_eai.diagnosis.notes import diagnose
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.records.summary import DriftSummary, EndpointSummary, Spend, Summary
 from pytest_eai.scoring import index
+from pytest_eai.scoring.agreement import regraded
 from pytest_eai.scoring.comparison import Comparison, obstacles_of
 from pytest_eai.scoring.eval_results import EvalResults, results_of
 from pytest_eai.scoring.obstacles import FIXED_BY_RESUMING
@@ -24,6 +25,7 @@ SAME_AS_REFERENCE = (
 
 
 def summarize(run: Run, now: datetime | None = None) -> Summary:
+    run = regraded(run)
     check, reference = new_check(run.method), run.reference
     references = [
         results_of(info, reference, is_reference=True) for info in run.suite.evals if reference

@@ -1,0 +1,106 @@
+"""Reads a reply to logged traffic into digests, which are equal where two replies agree."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pytest_eai.kinds.defaults import parameters_of, without_defaults
+from pytest_eai.kinds.final_answer import answer_value
+from pytest_eai.records.agreement import Form, Gist
+from pytest_eai.records.reply import Reply, ToolCall
+from pytest_eai.records.task import Task
+from pytest_eai.records.values import JsonObject, digest
+
+_DIGEST_CHARS = 16
+_LONGEST_WORD_BYTES = 24  # some languages write no spaces
+_FREE_TEXT = "\0text"
+
+
+def gist_of(reply: Reply, task: Task) -> Gist:
+    try:
+        gist = _digested(*_substance(reply, task), task)
+    except RecursionError:
+        gist = Gist("none")
+    fits = [_fits(call, task.tools) for call in reply.tool_calls]
+    return replace(
+        gist,
+        had_tools=bool(task.tools),
+        checked_calls=len(fits) - fits.count(None),
+        fitting_calls=fits.count(True),
+    )
+
+
+def json_schema_of(task: Task) -> JsonObject | None:
+    """None unless the request asks for JSON."""
+    wanted = task.expected.get("response_format") or {}
+    if wanted.get("type") not in ("json_schema", "json_object"):
+        return None
+    inner = wanted.get("json_schema")
+    schema = inner.get("schema") if isinstance(inner, dict) else None
+    return schema if isinstance(schema, dict) else {}
+
+
+def _substance(reply: Reply, task: Task) -> tuple[Form, list[Any]]:
+    """The values that count, in no order."""
+    if reply.cut or reply.markup or not (reply.tool_calls or reply.content.strip()):
+        return "none", []
+    if reply.tool_calls:
+        calls = [(call.name, call.parsed_arguments()) for call in reply.tool_calls]
+        if any(arguments is None for _, arguments in calls):
+            return "none", []
+        return "calls", [
+            {name: without_defaults(arguments, parameters_of(name, task.tools))}
+            for name, arguments in calls
+        ]
+    if (schema := json_schema_of(task)) is not None:
+        try:
+            return "json", [without_defaults(json.loads(reply.content), schema)]
+        except ValueError:
+            return "none", []
+    answer = answer_value(reply.content)
+    return ("words", []) if answer is None else ("answer", [answer])
+
+
+def _digested(form: Form, values: list[Any], task: Task) -> Gist:
+    if not values:
+        return Gist(form)
+    # The request goes in too, so that a short reply cannot be guessed from a saved reference.
+    salt = digest([task.messages, task.tools])
+    exact = sorted(digest(_canonical(value, worded=True)) for value in values)
+    unworded = sorted({digest(_canonical(value, worded=form == "answer")) for value in values})
+    if set(exact) == set(unworded):  # with no free text, a call made twice is another reply
+        unworded = exact
+    short = [digest([salt, form, parts])[:_DIGEST_CHARS] for parts in (exact, unworded)]
+    return Gist(form, values=short[0], unworded=short[1])
+
+
+def _canonical(value: Any, *, worded: bool) -> Any:
+    if isinstance(value, dict):
+        return {name: _canonical(item, worded=worded) for name, item in value.items()}
+    if isinstance(value, list):
+        items = [_canonical(item, worded=worded) for item in value]
+        return [_FREE_TEXT] if items and items.count(_FREE_TEXT) == len(items) else items
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str) and not worded:
+        is_long = len(value.encode(errors="replace")) > _LONGEST_WORD_BYTES
+        return _FREE_TEXT if is_long or len(value.split()) > 1 else value
+    return value
+
+
+def _fits(call: ToolCall, tools: Sequence[JsonObject]) -> bool | None:
+    """None if the schema is at fault."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    schema, arguments = parameters_of(call.name, tools), call.parsed_arguments()
+    if schema is None or arguments is None:
+        return False
+    try:
+        validator = validator_for(schema, default=Draft202012Validator)
+        # With a registry of its own, it fetches no URL that a schema refers to.
+        return bool(validator(schema, registry=Registry()).is_valid(arguments))
+    except Exception:  # a schema that is none raises whatever its keyword's code does
+        return None
