@@ -17,11 +17,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks import calibration_guards
 from pytest_eai.records.run import GateRules
+from pytest_eai.records.summary import Figure, Gate, Verdict
 from pytest_eai.scoring.gate import decide
+from pytest_eai.scoring.guards import EvalReading, objection
 from pytest_eai.stats import power, quick
 from pytest_eai.stats.intervals import blend, mean_figure, ratio_figure, verdict_of
-from pytest_eai.stats.paired import Stratum, paired_ratio
+from pytest_eai.stats.paired import Stratum, null_distribution, paired_ratio
 from pytest_eai.stats.sequential import SequentialTest
 
 Skills = NDArray[np.float64]
@@ -94,6 +97,7 @@ class Cell:
 class Calibration:
     below: dict[str, Cell] = field(default_factory=lambda: defaultdict(Cell))
     sound_passes: Cell = field(default_factory=Cell)
+    sound_fails: Cell = field(default_factory=Cell)  # by any rule of the gate
     tokens: list[float] = field(default_factory=list)  # the quick gate's share
     stated_full: list[float] = field(default_factory=list)
     stated_quick: list[float] = field(default_factory=list)
@@ -105,7 +109,7 @@ class Calibration:
 
 class Reading(NamedTuple):
     below: bool
-    passes: bool
+    gate: Gate | None = None  # worked out only for a sound endpoint
 
 
 class World:
@@ -137,13 +141,23 @@ class World:
         return used / sum(candidate.full_tokens for candidate in self.candidates)
 
     def full_method(self, loss: Loss) -> Reading:
+        drawn = self._outcomes(loss)
         ratios = [
             ratio_figure(mean_figure(outcomes.mean(axis=1).tolist()), mean_figure(theirs))
-            for outcomes, theirs in zip(self._outcomes(loss), self._reference_scores, strict=True)
+            for outcomes, theirs in zip(drawn, self._reference_scores, strict=True)
         ]
         ratio = blend([ratio for ratio in ratios if ratio], self._weights)
         verdict = verdict_of(ratio)
-        return Reading(verdict == "below", decide(verdict, ratio, GateRules()).gate == "pass")
+        if loss.share:
+            return Reading(verdict == "below")
+        evals = [
+            [
+                Stratum(ours, shape.repeats, theirs, shape.repeats)
+                for ours, theirs in zip(outcomes.sum(axis=0).tolist(), hits.tolist(), strict=True)
+            ]
+            for shape, outcomes, hits in zip(self._shapes, drawn, self._hits, strict=True)
+        ]
+        return Reading(verdict == "below", _gate(verdict, ratio, ratios, evals, selected=False))
 
     def stated_by_full_method(self) -> float:
         sides = zip(self._shapes, self._outcomes(NONE), self._reference_scores, strict=True)
@@ -160,13 +174,13 @@ class World:
         evals = list(self._strata(loss))
         below = quick.p_values(evals, self._weights)[0] <= quick.ALPHA
         if loss.share:
-            return Reading(below, passes=False)
+            return Reading(below)
         # False alarms include any early stop that some order of replies could bring about.
         below = below or self._could_stop([task for tasks in evals for task in tasks])
-        ratios = [ratio for ratio in map(paired_ratio, evals) if ratio]
-        ratio = blend(ratios, self._weights) if len(ratios) == len(evals) else None
-        gate = decide("below" if below else "within", ratio, GateRules()).gate
-        return Reading(below, gate == "pass")
+        ratios = list(map(paired_ratio, evals))
+        ratio = blend([r for r in ratios if r], self._weights) if all(ratios) else None
+        verdict: Verdict = "below" if below else "within"
+        return Reading(below, _gate(verdict, ratio, ratios, evals, selected=True))
 
     def _outcomes(self, loss: Loss) -> list[NDArray[np.bool_]]:
         return [
@@ -191,6 +205,27 @@ class World:
         return test.rejects
 
 
+def _gate(
+    verdict: Verdict,
+    ratio: Figure | None,
+    ratios: Sequence[Figure | None],
+    evals: Sequence[Sequence[Stratum]],
+    *,
+    selected: bool,
+) -> Gate:
+    gate = decide(verdict, ratio, GateRules()).gate
+    if gate == "fail" or ratio is None:
+        return gate
+    readings = []
+    for own, strata in zip(ratios, evals, strict=True):
+        assert own is not None
+        null = null_distribution(strata, selected=selected, weighted=True)
+        by_test: Verdict = "below" if null.p_value <= quick.ALPHA_EVAL else "within"
+        readings.append(EvalReading("", own, by_test if selected else verdict_of(own), null))
+    decision = objection(readings, GateRules())
+    return decision.gate if decision else gate
+
+
 def calibrate(
     shapes: Sequence[Shape],
     spread: float,
@@ -210,8 +245,9 @@ def calibrate(
             found.below[loss.label].full.append(full.below)
             found.below[loss.label].quick.append(fast.below)
             if loss is NONE:
-                found.sound_passes.full.append(full.passes)
-                found.sound_passes.quick.append(fast.passes)
+                for cell, gate in ((found.sound_passes, "pass"), (found.sound_fails, "fail")):
+                    cell.full.append(full.gate == gate)
+                    cell.quick.append(fast.gate == gate)
         if check_stated:
             found.stated_full.append(world.stated_by_full_method())
             found.stated_quick.append(quick.detectable_loss(world.candidates, world.repeats))
@@ -226,8 +262,13 @@ def false_alarm_limit(runs: int) -> float:
     return quick.ALPHA + 2 * math.sqrt(quick.ALPHA * (1 - quick.ALPHA) / runs)
 
 
+def has_too_many_false_alarms(found: Calibration) -> bool:
+    worst = max(fmean(found.sound_fails.full), fmean(found.sound_fails.quick))
+    return worst > false_alarm_limit(len(found.tokens))
+
+
 def missed_targets(found: Calibration) -> Iterator[str]:
-    if found.rates(NONE)[1] > false_alarm_limit(len(found.tokens)):
+    if has_too_many_false_alarms(found):
         yield "over 5% false alarms"
     if max(found.tokens) > 0.15:
         yield "over 15% of the tokens"
@@ -256,6 +297,8 @@ def _table(columns: dict[str, Calibration]) -> Iterator[str]:
         yield row("that loss, %", [both(c.stated_full, c.stated_quick) for c in every])
     passes = [both(c.sound_passes.full, c.sound_passes.quick) for c in every]
     yield row("a sound endpoint passes, %", passes)
+    fails = [both(c.sound_fails.full, c.sound_fails.quick) for c in every]
+    yield row("a sound endpoint fails, by any rule, %", fails)
     tokens = [f"{100 * fmean(c.tokens):.1f} ({100 * max(c.tokens):.1f})" for c in every]
     yield row("quick gate's tokens, % (most)", tokens)
 
@@ -271,11 +314,14 @@ def main() -> int:
     small_losses = (NONE, Loss("30% everywhere", 0.3))
     small = {name: calibrate(SMALL, s, small_losses, **size) for name, s in SPREADS.items()}
     print("\nTwo evals of 12 tasks and 3 repeats\n", *_table(small), sep="\n")
+    runs = max(1, size["runs"] // 10)
+    print(f"\nAgainst an unearned pass, {runs:,} runs a row\n")
+    print(*calibration_guards.table(runs=runs, seed=size["seed"]), sep="\n")
     missed = [f"{name}: {miss}" for name, found in large.items() for miss in missed_targets(found)]
     missed += [
         f"{name}, small suite: over 5% false alarms"
         for name, found in small.items()
-        if found.rates(NONE)[1] > false_alarm_limit(size["runs"])
+        if has_too_many_false_alarms(found)
     ]
     print("", *(missed or ["Every target is met."]), sep="\n")
     return 1 if missed else 0

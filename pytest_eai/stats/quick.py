@@ -20,6 +20,7 @@ ALPHA = 0.05
 ALPHA_EARLY_STOP = 0.002
 _ALPHA_SINGLE_EVALS = 0.015
 _ALPHA_POOLED = ALPHA - ALPHA_EARLY_STOP - _ALPHA_SINGLE_EVALS
+ALPHA_EVAL = 0.025  # for an eval's own verdict: one side of a 95% interval, as in the full method
 
 TOKEN_BUDGET = 0.145  # of a full run's tokens
 _SMALL_SUITE = 300  # tasks

@@ -19,4 +19,4 @@ def test_the_quick_gate_meets_its_targets_at_full_size():
 
 def test_false_alarms_stay_under_5_percent_on_a_small_suite():
     found = c.calibrate(c.SMALL, c.SPREADS["even"], [c.NONE], runs=300, seed=1)
-    assert max(found.rates(c.NONE)) <= 0.05
+    assert max(fmean(found.sound_fails.full), fmean(found.sound_fails.quick)) <= 0.05

@@ -21,7 +21,6 @@ from pytest_eai.stats import quick
 from pytest_eai.stats.intervals import verdict_of
 from pytest_eai.stats.paired import Stratum, paired_ratio
 
-_ALPHA_EVAL = 0.025  # one side of a 95% interval, as in the full method
 _STOPPED = "The quick gate stopped early."
 
 
@@ -94,5 +93,5 @@ def _eval_summary(
         reason = reason or _STOPPED
     ratio = paired_ratio(strata) if whole or stopped_early else None
     return eval_summary(
-        pairing, None, ratio, "below" if p_value <= _ALPHA_EVAL else "within", reason
+        pairing, None, ratio, "below" if p_value <= quick.ALPHA_EVAL else "within", reason
     )
