@@ -1,5 +1,7 @@
-"""SmolLM2 on llama.cpp's server."""
+"""A model on llama.cpp's server: SmolLM2, unless another is given."""
 
+import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +21,12 @@ def find_llama_server() -> str:
     return find_program("llama-server", HOW_TO_INSTALL)
 
 
+def llama_cpp_version() -> str:
+    command = [find_llama_server(), "--version"]
+    printed = subprocess.run(command, capture_output=True, encoding="utf-8").stderr
+    return str(re.findall(r"^version: (\S+)", printed, re.MULTILINE)[0])
+
+
 def quantize(f16: Path, precision: str, folder: Path) -> Path:
     """For the precisions that Ollama cannot make."""
     target = folder / f"{precision}.gguf"
@@ -29,13 +37,19 @@ def quantize(f16: Path, precision: str, folder: Path) -> Path:
 
 @contextmanager
 def running_llama_cpp(
-    weights: Path, *options: str, slots: int = 1, context: int = 4096
+    weights: Path,
+    *options: str,
+    slots: int = 1,
+    context: int = 4096,
+    model: str = MODEL,
+    template: Path | None = TEMPLATE,
 ) -> Iterator[str]:
-    """Yields the base URL. `context` is each slot's."""
+    """Yields the base URL. `context` is each slot's. With no `template`, the weights' is used."""
     port = free_port()
     command = [
         find_llama_server(),
-        *("--model", str(weights), "--alias", MODEL, "--chat-template-file", str(TEMPLATE)),
+        *("--model", str(weights), "--alias", model),
+        *(("--chat-template-file", str(template)) if template else ()),
         *("--host", "127.0.0.1", "--port", str(port), "--offline", "--threads", "1"),
         *("--parallel", str(slots), "--ctx-size", str(slots * context)),
         *options,

@@ -45,6 +45,7 @@ class Ollama:
         weights: str | Path = "q8_0",
         *,
         tools: bool = True,
+        template: Path = TEMPLATE,
         **parameters: float | None,
     ) -> str:
         """Serve a precision of the model, or a GGUF file, under a name, which is returned.
@@ -60,7 +61,7 @@ class Ollama:
             *(f"PARAMETER {key} {value}" for key, value in chosen.items() if value is not None),
         ]
         if tools:  # the template that comes with the weights has no place for them
-            lines.append(f'TEMPLATE """{TEMPLATE.read_text(encoding="utf-8")}"""')
+            lines.append(f'TEMPLATE """{template.read_text(encoding="utf-8")}"""')
         self._create(name, "\n".join(lines))
         return name
 
