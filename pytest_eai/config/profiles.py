@@ -46,6 +46,13 @@ class ProfileFile(Entry):
     context_window: Count | None = Field(
         default=None, description="The model's context, in tokens."
     )
+    template_writes_date: bool = Field(
+        default=False, description="true: drift never fails against a sample of another day."
+    )
+    samples_while_reasoning: bool = Field(
+        default=False,
+        description="true: the maker's API ignores the temperature then, so an endpoint may too.",
+    )
     reference_setup: ShownObject | None = Field(
         default=None, description="The published set-up of its reference, as advice."
     )

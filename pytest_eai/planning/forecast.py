@@ -7,7 +7,7 @@ from pytest_eai.records.endpoint import Price
 from pytest_eai.records.forecast import Forecast, ForecastRow
 from pytest_eai.records.run import REFERENCE, Measurement
 
-PROBE_TOKENS = (1_000, 5_000)  # a guess at one pass of the drift probe, on a model that reasons
+PROBE_TOKENS = (2_000, 10_000)  # a guess at one pass of the drift probe, on a model that reasons
 
 
 def make_forecast(plan: Plan) -> Forecast:
@@ -42,10 +42,13 @@ def _probe_tokens(plan: Plan, target: Target) -> tuple[float, float]:
     if plan.run.narrowed:
         return 0, 0
     read, written = PROBE_TOKENS
-    if plan.earlier and (sample := plan.earlier.drift) and sample.in_flight:
-        read = sample.input_tokens // len(sample.in_flight)
-        written = sample.output_tokens // len(sample.in_flight)
-    passes = 2 if target.endpoint.name == REFERENCE else 1
+    sample = plan.earlier and plan.earlier.drift
+    # A reference answers twice. An endpoint without log-probabilities answers half of it again.
+    as_endpoint = 1.5 if sample and sample.problem else 1
+    passes = 2 if target.endpoint.name == REFERENCE else as_endpoint
+    if sample and sample.in_flight:
+        read, written = sample.input_tokens, sample.output_tokens
+        passes /= 2 if len(sample.in_flight) > 1 else as_endpoint
     return passes * read, passes * written
 
 

@@ -19,6 +19,7 @@ _ALWAYS_IN_THE_KEY = {
     *("expects_reasoning", "reasoning_replay", "max_output_tokens", "context_window"),
     "reference_setup",
 }
+_CHANGES_NO_ATTEMPT = ("reference_setup", "template_writes_date", "samples_while_reasoning")
 
 
 @dataclass(frozen=True)
@@ -102,5 +103,5 @@ def _profile_key(profile: Profile) -> dict[str, object]:
     """Any other field enters only where it is set, or adding one would leave every unfinished run
     beyond the reach of --eai-resume."""
     defaults = asdict(Profile())
-    values = asdict(replace(profile, reference_setup=None))
+    values = asdict(profile) | {name: defaults[name] for name in _CHANGES_NO_ATTEMPT}
     return {k: v for k, v in values.items() if k in _ALWAYS_IN_THE_KEY or v != defaults[k]}

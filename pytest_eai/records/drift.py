@@ -1,4 +1,4 @@
-"""What an endpoint answered to the token-probability probe."""
+"""What an endpoint answered to the drift probe."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -55,6 +55,16 @@ class ProbeReply:
 
 
 @dataclass(frozen=True)
+class GreedyText:
+    """The opening of a reply at temperature 0: its reasoning, then its answer."""
+
+    prompt: str  # word for word
+    text: str
+    tokens: int  # in `text`: the server's count, or else an estimate
+    again: str | None = None  # what a second pass gave
+
+
+@dataclass(frozen=True)
 class DriftSample:
     probe: str  # the probe's version and fingerprint
     problem: str | None = None  # why there are no token probabilities. There may still be replies
@@ -66,3 +76,30 @@ class DriftSample:
     reasons: bool = False
     noise: float | None = None  # a reference's distance from its own second pass
     in_flight: tuple[int, ...] = ()  # the requests in flight, in each pass
+    texts: tuple[GreedyText, ...] = ()  # none in a sample from before text was compared
+    text_problem: str | None = None  # why its text is not the model's own
+    # From the model's profile.
+    days: tuple[str, ...] = ()  # when it was taken, in UTC, if the template writes the date
+    may_sample: bool = False  # the maker's own API would ignore temperature 0 here
+
+
+@dataclass(frozen=True)
+class ForkRate:
+    """How often one greedy reply leaves another, for each token that they reach together."""
+
+    value: float
+    low: float  # of the 95% interval
+    high: float
+    forks: int
+    tokens: int
+    prompts: int
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Where an endpoint's reply leaves the reference's. The two continuations follow `shared`."""
+
+    prompt: str
+    shared: str
+    endpoint: str
+    reference: str

@@ -63,4 +63,6 @@ class Profile:
     reasoning_replay: Literal["all", "turn"] = "all"
     max_output_tokens: int = 131_072
     context_window: int | None = None
+    template_writes_date: bool = False  # so greedy replies of two days do not compare
+    samples_while_reasoning: bool = False  # its maker's API then ignores the temperature
     reference_setup: JsonObject | None = None  # the published one: advice, not what was measured

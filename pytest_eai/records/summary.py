@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from pytest_eai.records.attempt import Outcome
+from pytest_eai.records.drift import Fork, ForkRate
 from pytest_eai.records.probes import ProbeResult
 from pytest_eai.records.run import GateRules, Method, SuiteInfo
 from pytest_eai.records.values import JsonObject
@@ -79,6 +80,10 @@ class DriftSummary:
     same_text: int | None = None  # replies that were word for word the reference's
     prompts: int = 0
     notes: tuple[Note, ...] = ()
+    # What was measured. `limit` and `noise` are of the distance, or with "text" of the fork rate.
+    evidence: Literal["logprobs", "text"] | None = None
+    fork_rate: ForkRate | None = None  # only with "text"
+    forks: tuple[Fork, ...] = ()  # a few, with either evidence
 
 
 @dataclass(frozen=True)

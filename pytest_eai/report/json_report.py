@@ -112,6 +112,9 @@ def _drift(drift: DriftSummary) -> JsonObject:
         "noise": drift.noise,
         "same_text": drift.same_text,
         "prompts": drift.prompts,
+        "evidence": drift.evidence,
+        "fork_rate": drift.fork_rate,
+        "forks": drift.forks,
     }
 
 

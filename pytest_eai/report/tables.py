@@ -46,6 +46,8 @@ def _eval_cell(endpoint: EndpointSummary, name: str) -> str:
 def drift(summary: Summary) -> Table:
     headings = ["endpoint", "distance", "limit", "reference's noise", "same replies", "gate"]
     rows = [[e.name, *_drift_cells(e), wording.GATES[e.gate]] for e in summary.endpoints]
+    if any(e.drift and e.drift.fork_rate for e in summary.endpoints):
+        headings[1] = "distance, or fork rate"
     return Table(headings, rows)
 
 
@@ -54,7 +56,9 @@ def _drift_cells(endpoint: EndpointSummary) -> list[str]:
     if probed is None:
         return [numbers.MISSING] * 4
     return [
-        numbers.drift(probed.distance),
+        f"{numbers.distance(probed.fork_rate.value)} by text"
+        if probed.fork_rate
+        else numbers.drift(probed.distance),
         numbers.distance(probed.limit),
         numbers.distance(probed.noise),
         numbers.MISSING if probed.same_text is None else f"{probed.same_text} of {probed.prompts}",

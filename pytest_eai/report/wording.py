@@ -115,10 +115,14 @@ def standing(summary: Summary, endpoint: EndpointSummary) -> str:
 
 
 def distance(probed: DriftSummary | None) -> str:
-    if probed is None or probed.distance is None:
+    if probed is None or not (probed.distance or probed.fork_rate):
         return "distance not measured"
+    figure = f"distance {numbers.drift(probed.distance)}"
+    if rate := probed.fork_rate:
+        value, low, high = map(numbers.distance, (rate.value, rate.low, rate.high))
+        figure = f"by text, {value} forks per shared token, from {low} to {high}"
     limit, noise = numbers.distance(probed.limit), numbers.distance(probed.noise)
-    return f"distance {numbers.drift(probed.distance)} (limit {limit}, reference's noise {noise})"
+    return f"{figure} (limit {limit}, reference's noise {noise})"
 
 
 def reference_origin(summary: Summary, reference: EndpointSummary) -> str:

@@ -65,7 +65,13 @@ def test_the_quick_gate_passes_the_sound_and_stops_early_on_the_broken(project, 
 
 
 @pytest.mark.parametrize(
-    ("fault", "status"), [({}, 0), ({"drift": 0.2}, 1), ({"bad_logprobs": "null"}, 10)]
+    ("fault", "status"),
+    [
+        ({}, 0),
+        ({"drift": 0.2}, 1),
+        ({"bad_logprobs": "null", "drift": 0.2}, 1),
+        ({"reasoning_tokens": 0}, 10),
+    ],
 )
 def test_drift_alone_sends_no_task(project, fault, status):
     project.serve(reference=WITH_LOGPROBS, tried=replace(WITH_LOGPROBS, **fault))

@@ -25,6 +25,7 @@ async def probe_drift(own: LiveEndpoint) -> None:
     sample = await sample_drift(
         own.endpoint,
         settings,
+        own.profile,
         concurrency=own.concurrency,
         as_reference=own.endpoint.name == REFERENCE,
     )
@@ -38,7 +39,7 @@ class Drift(Check):
     why_it_refuses = "only runs a short probe"
 
     def announcement(self, run: Run, attempts: int) -> str:
-        return f"probing the token probabilities of {run.model}"
+        return f"probing {run.model} for drift"
 
     async def measure(self, own: LiveEndpoint, run: LiveRun) -> None:
         await probe_drift(own)
@@ -62,11 +63,15 @@ class Drift(Check):
 
     def reference_problem(self, run: Run) -> str | None:
         """The probe is all that the file would hold."""
+        from pytest_eai.checks.drift.text_verdict import unfit_as_reference
+
         if reference := run.reference:
             if reference.drift is None:
                 return sentence(reference.stopped or "The drift probe was not sent")
-            if reference.drift.problem:
-                return sentence(f"It gave no token probabilities: {reference.drift.problem}")
+            sample = reference.drift
+            if sample.problem and (unfit := unfit_as_reference(sample)):
+                nor_text = f". Nor can its text serve: {unfit}" if sample.replies else ""
+                return sentence(f"It gave no token probabilities: {sample.problem}{nor_text}")
         return super().reference_problem(run)
 
     def settings_sent(self, settings: Settings) -> dict[str, str]:
@@ -77,4 +82,7 @@ class Drift(Check):
         return Outline("Drift probe", ("distances",))
 
     def remarks(self, run: Run) -> Iterator[str]:
-        yield "This compares token probabilities. It shows a difference, never a loss of accuracy."
+        yield (
+            "This compares token probabilities, or else greedy text. It shows a difference, "
+            "never a loss of accuracy."
+        )

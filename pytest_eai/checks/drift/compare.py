@@ -1,63 +1,77 @@
-"""What the token-probability probe says of an endpoint: its findings, and the drift gate."""
+"""What the drift probe says of an endpoint: its findings, and the drift gate."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median_low
 
-from pytest_eai.checks.drift.distance import (
-    Pair,
-    distance,
-    enough_prompts,
-    paired_replies,
-    split_differently,
-    temperature_factor,
-)
+from pytest_eai.checks.drift.distance import Pair, paired_replies
+from pytest_eai.checks.drift.forks import first_forks
+from pytest_eai.checks.drift.limits import DEFAULT_LIMIT, MOST_FORK_NOISE
+from pytest_eai.checks.drift.logprob_verdict import by_logprobs, reporting_artefact
+from pytest_eai.checks.drift.sampling import hidden_sampling
+from pytest_eai.checks.drift.text_verdict import by_text, text_obstacle
 from pytest_eai.records.drift import DriftSample
-from pytest_eai.records.summary import DriftSummary, Figure, Note
-from pytest_eai.stats.intervals import mean_figure
+from pytest_eai.records.summary import DriftSummary, Note
+from pytest_eai.records.words import listed
 
-DEFAULT_LIMIT = 0.03
-NOISE_MULTIPLE = 3
-# A stray token or two is rounding between the sampler and the report, not a setting.
-FEWEST_OFF_TOP_REPLIES = 3
-LEAST_OFF_TOP_SHARE = 0.01
+MAKER_SAMPLES = (
+    "{side} ignores temperature 0 while it reasons, and the profile says that its maker's API "
+    "does too"
+)
 
 
 def compare_drift(
     sample: DriftSample, reference: DriftSample | None, max_drift: float | None
 ) -> DriftSummary:
-    comparable = reference is not None and reference.probe == sample.probe
-    pairs = paired_replies(sample, reference) if reference and comparable else []
-    alike = _with_the_usual_template(pairs)
-    artefact = _artefact(sample, reference, alike) if reference and comparable else None
-    sampling = None if artefact or sample.problem else _hidden_sampling(sample)
-    notes = tuple(note for note in (sampling, _prompt_template(pairs)) if note)
+    """By log-probabilities where both sides have usable ones, and else by text."""
+    comparable = reference if reference and reference.probe == sample.probe else None
+    pairs = paired_replies(sample, comparable) if comparable else []
     same_text = sum(pair.reply.text_digest == pair.reference.text_digest for pair in pairs)
-
-    reason = _obstacle(sample, reference) or artefact
-    distances = []
-    if reference and not reason:
-        distances = distance(alike, min(sample.alternatives, reference.alternatives))
-        if not enough_prompts(len(distances), sample):
-            reason = f"only {len(distances)} of {sample.asked} prompts could be compared"
     summary = DriftSummary(
         distance=None,
-        reason=reason,
+        reason=None,
         gate="undecided",
-        text=f"Drift was not measured: {reason}.",
+        text="",
         same_text=same_text if pairs else None,
         prompts=len(pairs) or len(sample.replies),
-        notes=notes,
+        notes=_prompt_template(pairs),
     )
-    if reference and not reason:
-        summary = _judged(summary, mean_figure(distances), reference, max_drift)
-    elif pairs:
-        matches = f"{same_text} of {len(pairs)} replies were word for word the reference's"
-        summary = replace(summary, text=f"{summary.text} For information, {matches}.")
+    if side := _side_that_may_sample(sample, comparable):
+        return _not_measured(summary, MAKER_SAMPLES.format(side=side))
+
+    artefact = comparable and reporting_artefact(sample, comparable, pairs)
+    sampling = None if artefact else hidden_sampling(sample, MOST_FORK_NOISE)
+    reason = _obstacle(sample, reference) or artefact
+    if comparable and not reason:
+        summary = by_logprobs(summary, sample, comparable, pairs, max_drift)
+        reason = summary.reason
+    if reason:
+        why_no_text = text_obstacle(sample, comparable) if comparable and sample.replies else None
+        if comparable and sample.replies and not why_no_text:
+            summary = by_text(
+                replace(summary, reason=reason), sample, comparable, max_drift, sampling
+            )
+        else:
+            summary = _not_measured(summary, reason, why_no_text)
+    if comparable and summary.evidence:
+        summary = replace(summary, forks=first_forks(sample, comparable))
+        summary = _allowing_for_the_date(summary, sample, comparable)
     if sampling:
+        drift = [note for note in summary.notes if note.code == "numeric-drift"]
+        summary = replace(summary, notes=tuple(dict.fromkeys([*drift, sampling, *summary.notes])))
+    if any(note.code == "hidden-sampling" for note in summary.notes):
         text = f"It does not take the likeliest token at temperature 0. {summary.text}"
         return replace(summary, gate="fail", text=text)
     return summary
+
+
+def _side_that_may_sample(sample: DriftSample, reference: DriftSample | None) -> str | None:
+    """Self-hosted, such a model does obey temperature 0, and can be measured like any other."""
+    if sample.may_sample:
+        for side, theirs in (("it", sample), ("the reference", reference)):
+            if theirs and hidden_sampling(theirs, DEFAULT_LIMIT):
+                return side
+    return None
 
 
 def _obstacle(sample: DriftSample, reference: DriftSample | None) -> str | None:
@@ -73,78 +87,40 @@ def _obstacle(sample: DriftSample, reference: DriftSample | None) -> str | None:
     return reference.problem and f"at the reference, {reference.problem}"
 
 
-def _artefact(sample: DriftSample, reference: DriftSample, pairs: Sequence[Pair]) -> str | None:
-    """A difference in how values are reported, which shows only beside the other side's."""
-    if sample.problem or reference.problem:
-        return None
-    if sample.reasons != reference.reasons:
-        side = "endpoint" if sample.reasons else "reference"
-        return f"only the {side} gives reasoning tokens"
-    if split_differently(pairs):
-        return "one side gives log-probabilities for groups of tokens, or has another tokenizer"
-    if factor := temperature_factor(pairs):
-        return (
-            f"its log-odds are {factor:.2f} times the reference's throughout, "
-            "as when one side reports values after temperature"
-        )
-    return None
-
-
-def _with_the_usual_template(pairs: Sequence[Pair]) -> Sequence[Pair]:
-    """Leave out the odd prompt that is rendered differently: it says nothing of the numerics."""
-    alike = [pair for pair in pairs if not pair.prompts_differ]
-    return alike if len(alike) >= 0.75 * len(pairs) else pairs
-
-
-def _judged(
-    summary: DriftSummary, figure: Figure, reference: DriftSample, max_drift: float | None
+def _not_measured(
+    summary: DriftSummary, reason: str, why_no_text: str | None = None
 ) -> DriftSummary:
-    limit = max_drift
-    if limit is None:
-        limit = max(DEFAULT_LIMIT, NOISE_MULTIPLE * (reference.noise or 0.0))
-    summary = replace(summary, distance=figure, limit=limit, noise=reference.noise)
-    stated = (
-        f"Token probabilities are {figure.value:.4f} ± {figure.half_width:.4f} from the reference's"
+    text = f"Drift was not measured: {reason}."
+    if why_no_text and why_no_text != reason:
+        text += f" Nor can text be compared: {why_no_text}."
+    if summary.same_text is not None:
+        matches = f"{summary.same_text} of {summary.prompts} replies"
+        text += f" For information, {matches} were word for word the reference's."
+    return replace(summary, reason=reason, text=text)
+
+
+def _allowing_for_the_date(
+    summary: DriftSummary, sample: DriftSample, reference: DriftSample
+) -> DriftSummary:
+    """Another date is another prompt. It can only add to a difference, so a pass stands."""
+    one_day = len(sample.days) == 1 and sample.days == reference.days
+    if not sample.days or one_day or summary.gate == "pass":
+        return summary
+    theirs = listed(reference.days or ["an unknown day"])
+    text = (
+        f"{summary.text} That decides nothing: the model's template writes today's date, and the "
+        f"samples are of {listed(sample.days)} here and {theirs} at the reference. Use a live "
+        "reference, or pin the date on both servers and set template_writes_date: false in the "
+        "profile."
     )
-    against = f"the limit of {limit:.3g} ({_noise_words(reference)})"
-    if figure.high <= limit:
-        return replace(summary, gate="pass", text=f"{stated}, under {against}.")
-    if figure.low <= limit:
-        return replace(summary, text=f"{stated}, neither clearly over nor under {against}.")
-    text = f"{stated}, over {against}."
-    if any(note.code == "prompt-template" for note in summary.notes):
-        advice = "Match the prompt template first, then the precision of weights and KV cache."
-    else:
-        advice = "Check the precision of the weights and the KV cache, and the checkpoint."
-    note = Note("numeric-drift", f"{text} The endpoint computes something different. {advice}")
-    return replace(summary, gate="fail", text=text, notes=(note, *summary.notes))
+    notes = tuple(note for note in summary.notes if note.code != "numeric-drift")
+    return replace(summary, gate="undecided", text=text, notes=notes)
 
 
-def _noise_words(reference: DriftSample) -> str:
-    if reference.noise is None:
-        return "the reference's own noise is unmeasured"
-    unbatched = ", with one request in flight" if set(reference.in_flight) == {1} else ""
-    return f"the reference's own noise is {reference.noise:.4f}{unbatched}"
-
-
-def _hidden_sampling(sample: DriftSample) -> Note | None:
-    tokens = sum(len(reply.steps) for reply in sample.replies)
-    off_top = sum(reply.off_top for reply in sample.replies)
-    replies = sum(reply.off_top > 0 for reply in sample.replies)
-    if replies < FEWEST_OFF_TOP_REPLIES or off_top < LEAST_OFF_TOP_SHARE * tokens:
-        return None
-    return Note(
-        "hidden-sampling",
-        f"At temperature 0, {off_top} of {tokens:,} tokens ({off_top / tokens:.0%}), in {replies} "
-        f"of {len(sample.replies)} replies, were not the likeliest. Look for a default penalty "
-        "(Ollama's repeat_penalty is 1.1 unless it is set to 1.0), or an ignored temperature.",
-    )
-
-
-def _prompt_template(pairs: Sequence[Pair]) -> Note | None:
+def _prompt_template(pairs: Sequence[Pair]) -> tuple[Note, ...]:
     differing = [pair for pair in pairs if pair.prompts_differ]
     if not differing:
-        return None
+        return ()
     extra = median_low(
         (pair.reply.prompt_tokens or 0) - (pair.reference.prompt_tokens or 0) for pair in differing
     )
@@ -160,4 +136,4 @@ def _prompt_template(pairs: Sequence[Pair]) -> Note | None:
             f"{len(differing)} of {len(pairs)} prompts differ in length, typically by {size} than "
             f"at the reference. Look for another chat template, or {cause}."
         )
-    return Note("prompt-template", text)
+    return (Note("prompt-template", text),)

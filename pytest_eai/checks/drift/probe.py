@@ -1,9 +1,10 @@
-"""Asks an endpoint for its token probabilities on the probe's prompts."""
+"""Asks an endpoint for its greedy replies, with their token probabilities."""
 
 import asyncio
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
 
 from pytest_eai.checks.drift.distance import distance, enough_prompts, paired_replies
 from pytest_eai.checks.drift.prompts import (
@@ -11,11 +12,18 @@ from pytest_eai.checks.drift.prompts import (
     PROBE_ID,
     PROMPTS,
     REASONING_TOKENS,
+    TEXT_PROMPTS,
     DriftPrompt,
 )
-from pytest_eai.checks.drift.sample import ALTERNATIVES, read_sample, shows_reasoning
+from pytest_eai.checks.drift.sample import (
+    ALTERNATIVES,
+    greedy_texts,
+    hidden_text,
+    read_sample,
+    shows_reasoning,
+)
 from pytest_eai.records.drift import DriftSample
-from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.endpoint import Endpoint, Profile
 from pytest_eai.records.reply import Exchange, Failure, Reply, RequestFailed
 from pytest_eai.records.run import SuiteInfo
 from pytest_eai.records.settings import Settings
@@ -29,17 +37,32 @@ _RATE_LIMIT_GRACE = 60.0  # most quotas are per minute
 
 
 async def sample_drift(
-    endpoint: Endpoint, settings: Settings, *, concurrency: int, as_reference: bool
+    endpoint: Endpoint,
+    settings: Settings,
+    profile: Profile,
+    *,
+    concurrency: int,
+    as_reference: bool,
 ) -> DriftSample:
     """Whatever the endpoint does comes back as the sample's `problem`, never as an exception."""
-    probe = _Probe(endpoint, settings)
+    probe, began = _Probe(endpoint, settings), _today()
     try:
-        sample = await probe.first_pass(concurrency)
+        replies = await probe.first_pass(concurrency)
     except RequestFailed as error:
         sample = DriftSample(PROBE_ID, f"the probe's requests failed: {error.failure}")
-    if as_reference and sample.problem is None:
-        sample = await probe.with_noise(sample, max(1, concurrency // 4))
-    return replace(sample, input_tokens=probe.input_tokens, output_tokens=probe.output_tokens)
+    else:
+        sample = await probe.completed(replies, concurrency, as_reference=as_reference)
+    return replace(
+        sample,
+        input_tokens=probe.input_tokens,
+        output_tokens=probe.output_tokens,
+        days=tuple(sorted({began, _today()})) if profile.template_writes_date else (),
+        may_sample=profile.samples_while_reasoning and sample.reasons,
+    )
+
+
+def _today() -> str:
+    return datetime.now(timezone.utc).date().isoformat()
 
 
 @dataclass
@@ -62,12 +85,14 @@ class _Probe:
     settings: Settings
     overrides: JsonObject = field(default_factory=dict)
     pacer: _Pacer = field(default_factory=_Pacer)
-    logprobs_refusal: Failure | None = None
+    no_logprobs: str | None = None  # why none are asked for
+    given_up: Failure | None = None
     reasons: bool = False
     input_tokens: int = 0
     output_tokens: int = 0
 
-    async def first_pass(self, concurrency: int) -> DriftSample:
+    async def first_pass(self, concurrency: int) -> dict[str, Reply]:
+        """The replies to PROMPTS, by their ids."""
         first, *others = PROMPTS
         self.reasons = bool(self.settings.reasons)
         async with Client(self.endpoint, self.settings, self.pacer) as client:
@@ -76,19 +101,31 @@ class _Probe:
         if not self.reasons and shows_reasoning(opening):
             self.reasons, replies, others = True, {}, list(PROMPTS)
         replies |= await self._ask_all(others, concurrency)
-        return self._sample(replies, concurrency)
+        if self.given_up:
+            raise RequestFailed(self.given_up)
+        return replies
 
-    async def with_noise(self, sample: DriftSample, concurrency: int) -> DriftSample:
-        """Ask again in other batches, and in another order in case both passes go one by one."""
-        try:
-            again = self._sample(await self._ask_all(PROMPTS[::-1], concurrency), concurrency)
-        except RequestFailed:
-            return sample
-        noise = distance(paired_replies(again, sample), sample.alternatives)
-        if again.problem or not enough_prompts(len(noise), sample):
-            return sample
-        mean = round(sum(noise) / len(noise), 6)
-        return replace(sample, noise=mean, in_flight=(*sample.in_flight, concurrency))
+    async def completed(
+        self, replies: dict[str, Reply], concurrency: int, *, as_reference: bool
+    ) -> DriftSample:
+        """Adds the prompts for text, and a second pass: in another order, in case both passes
+        go one by one, and for a reference in other batches. A failure here loses nothing."""
+        sample = replace(read_sample(replies), in_flight=(concurrency,))
+        if self.no_logprobs:
+            sample = replace(sample, problem=self.no_logprobs)
+        if text_problem := hidden_text(replies.values()):
+            sample = replace(sample, text_problem=text_problem)
+        more = () if text_problem else TEXT_PROMPTS
+        replies = replies | await self._ask_all(more, concurrency)
+        again = {}
+        if as_reference and not (sample.problem and text_problem):
+            fewer = max(1, concurrency // 4)
+            again = await self._ask_all((*PROMPTS, *more)[::-1], fewer)
+            sample = _with_noise(sample, again, fewer)
+        elif sample.problem and not text_problem:
+            # Without probabilities, only a second pass shows whether it samples.
+            again = await self._ask_all(PROMPTS[::-1], concurrency)
+        return replace(sample, texts=() if text_problem else greedy_texts(replies, again))
 
     async def _settle_request(self, client: Client, prompt: DriftPrompt) -> Reply:
         """Keep the first form of request that the endpoint accepts, and return its reply."""
@@ -101,7 +138,8 @@ class _Probe:
                 if exchange.failure.cause != "refused":
                     break
             elif exchange.reply:
-                self.logprobs_refusal = None if form else failures[0]
+                if failures and not form:
+                    self.no_logprobs = f"it refuses logprobs: {failures[0]}"
                 return exchange.reply
         raise RequestFailed(failures[-1])
 
@@ -121,23 +159,25 @@ class _Probe:
         async def fill_slot() -> None:
             async with Client(self.endpoint, self.settings, self.pacer) as client:
                 for prompt in waiting:
+                    if self.given_up:
+                        return
                     exchange = await self._ask(client, prompt)
                     if exchange.failure:
                         failures.append(exchange.failure)
                     elif exchange.reply:
                         replies[prompt.id] = exchange.reply
                     if _hopeless(failures):
-                        return
+                        self.given_up = failures[-1]
 
         await asyncio.gather(*(fill_slot() for _ in range(min(concurrency, len(prompts)))))
-        if _hopeless(failures):
-            raise RequestFailed(failures[-1])
         return replies
 
     async def _ask(self, client: Client, prompt: DriftPrompt) -> Exchange:
         wanted = REASONING_TOKENS if self.reasons else PLAIN_TOKENS
         limit = min(wanted, self.settings.max_output_tokens or wanted)
         overrides = {"temperature": 0, "top_p": None, "max_tokens": limit, **self.overrides}
+        if prompt in TEXT_PROMPTS:
+            overrides |= {"logprobs": None, "top_logprobs": None}
         if prompt.tools:
             # As written, without `strict`, so that every endpoint renders the same definition.
             overrides["tools"] = list(prompt.tools)
@@ -149,11 +189,15 @@ class _Probe:
             self.output_tokens += exchange.reply.usage.completion_tokens or 0
         return exchange
 
-    def _sample(self, replies: dict[str, Reply], concurrency: int) -> DriftSample:
-        sample = replace(read_sample(replies), in_flight=(concurrency,))
-        if self.logprobs_refusal:
-            return replace(sample, problem=f"it refuses logprobs: {self.logprobs_refusal}")
+
+def _with_noise(sample: DriftSample, again: dict[str, Reply], concurrency: int) -> DriftSample:
+    if not again:
         return sample
+    sample = replace(sample, in_flight=(*sample.in_flight, concurrency))
+    noise = distance(paired_replies(read_sample(again), sample), sample.alternatives)
+    if not enough_prompts(len(noise), sample):
+        return sample
+    return replace(sample, noise=round(sum(noise) / len(noise), 6))
 
 
 def _hopeless(failures: Sequence[Failure]) -> bool:

@@ -1,6 +1,7 @@
-"""The prompts of the token-probability probe. They are open-ended, so that tokens are uncertain.
+"""The drift probe's prompts. They are open-ended, so that tokens are uncertain.
 
-Any change here changes PROBE_ID, and saved references then have to be measured again.
+A change to PROMPTS or the limits changes PROBE_ID, and saved references then have to be measured
+again. Texts are paired by their prompt's words, so TEXT_PROMPTS may change freely.
 """
 
 from dataclasses import dataclass
@@ -73,6 +74,45 @@ PROMPTS = (
     ),
     # It asks for prose: many servers give no probabilities for the tokens of a call.
     DriftPrompt("tools-1", "Use no tool yet. Why would a sailor want one?", (_TIDE_TOOL,)),
+)
+
+# A reply's text holds one fork at most, so text needs more prompts than probabilities do.
+TEXT_PROMPTS = tuple(
+    DriftPrompt(f"text-{number}", text)
+    for number, text in enumerate(
+        (
+            "Describe an empty stadium.",
+            "Tell a fable about a moth.",
+            "Why do maps go stale?",
+            "Praise the humble radish.",
+            "Write a toast for a plumber.",
+            "Review a silent film you made up.",
+            "What do pigeons think of statues?",
+            "Give advice to a new lighthouse keeper.",
+            "Pitch a museum of doors.",
+            "Write a postcard from a salt mine.",
+            "Compare chess and gardening.",
+            "Begin a mystery on a night train.",
+            "Explain deadlock with a metaphor.",
+            "Criticise global variables.",
+            "Sketch an API for a seed library.",
+            "Why are time zones hard to test?",
+            "Write an error message for a full disk.",
+            "When does a hash table disappoint?",
+            "Pose a riddle about triangles.",
+            "Why is infinity awkward?",
+            "Guess the weight of a cloud.",
+            "What makes a proof elegant?",
+            "How could bees measure distance?",
+            "Why did canals lose to railways?",
+            "Pourquoi aime-t-on les phares ?",
+            "Beschreibe einen alten Bahnhof.",
+            "Cuenta un sueño sobre trenes.",
+            "Descreva uma feira de domingo.",
+            "Perché i gatti amano le scatole?",
+        ),
+        1,
+    )
 )
 
 _CONTENT = [[(p.id, p.text, p.tools) for p in PROMPTS], PLAIN_TOKENS, REASONING_TOKENS]

@@ -1,4 +1,4 @@
-"""Log-probabilities that mislead give "not measured" and the reason, never a finding."""
+"""Log-probabilities that mislead give no distance and no finding, but the reason."""
 
 import math
 from dataclasses import replace

@@ -1,6 +1,5 @@
 """The whole probe, over HTTP, against the simulator's switches."""
 
-import asyncio
 import json
 from typing import get_args
 
@@ -8,17 +7,14 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from pytest_eai.checks.drift.compare import compare_drift
 from pytest_eai.checks.drift.probe import sample_drift
-from pytest_eai.checks.drift.prompts import PLAIN_TOKENS, PROMPTS, REASONING_TOKENS
+from pytest_eai.checks.drift.prompts import PLAIN_TOKENS, PROMPTS, TEXT_PROMPTS
 from pytest_eai.records.endpoint import Endpoint
-from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import CHARS_PER_TOKEN
-from pytest_eai.simulator.deployment import BadLogprobs, Deployment
-from pytest_eai.simulator.server import serve
+from pytest_eai.simulator.deployment import BadLogprobs
+from tests.checks.drift.probing import PLAIN, SETTINGS, findings, simulated
 from tests.checks.drift.replies import WORDS, codes, steps
 
-SETTINGS = Settings(temperature=0.6, top_p=0.9, reasoning_effort="high", max_output_tokens=4096)
 REASONS = {
     "refused": "refuses logprobs",
     "null": "no log-probabilities",
@@ -30,25 +26,6 @@ REASONS = {
     "after-temperature": "after temperature",
     "sentinel": "-9999",
 }
-
-
-async def simulated(*, concurrency=4, as_reference=False, **switches):
-    with serve((), {"probed": Deployment(**({"seed": 2} | switches))}) as simulator:
-        endpoint = Endpoint("probed", simulator.url("probed"), "model", retries=0)
-        sample = await sample_drift(
-            endpoint, SETTINGS, concurrency=concurrency, as_reference=as_reference
-        )
-        return sample, simulator.stats("probed")
-
-
-@pytest.fixture(scope="module")
-def reference():
-    return asyncio.run(simulated(seed=1, concurrency=8, as_reference=True))[0]
-
-
-async def findings(reference, **switches):
-    sample, _ = await simulated(**switches)
-    return compare_drift(sample, reference, None)
 
 
 async def test_a_sound_endpoint_is_within_the_reference_noise(reference):
@@ -73,11 +50,11 @@ async def test_each_fault_gives_its_own_finding(reference, switches, gate, code)
 
 
 @pytest.mark.parametrize("fault", get_args(BadLogprobs))
-async def test_bad_log_probabilities_never_give_a_finding(reference, fault):
-    summary = await findings(reference, bad_logprobs=fault, drift=0.1, hidden_sampling=0.6)
-    assert (summary.gate, summary.distance, summary.notes) == ("undecided", None, ())
+async def test_bad_log_probabilities_are_set_aside_for_the_text(reference, fault):
+    summary = await findings(reference, bad_logprobs=fault, concurrency=1)
+    assert (summary.gate, summary.evidence, summary.distance) == ("pass", "text", None)
     assert REASONS[fault] in summary.reason
-    assert summary.same_text is not None
+    assert summary.text.startswith(f"Judged by text, since {summary.reason}.")
 
 
 async def test_no_more_is_in_flight_than_allowed():
@@ -109,7 +86,9 @@ async def scripted(refuses):
         bodies.append(body := await request.json())
         if refuses(body):
             return web.json_response({"error": {"message": "Invalid request."}}, status=400)
-        entries = [s | {"top_logprobs": s["top_logprobs"][: body["top_logprobs"]]} for s in steps()]
+        entries = [
+            s | {"top_logprobs": s["top_logprobs"][: body.get("top_logprobs")]} for s in steps()
+        ]
         message = {"role": "assistant", "content": "".join(WORDS)}
         choice = {"message": message, "finish_reason": "stop", "logprobs": {"content": entries}}
         return web.json_response({"choices": [choice]})
@@ -118,12 +97,14 @@ async def scripted(refuses):
     app.router.add_post("/v1/chat/completions", complete)
     async with TestServer(app, host="127.0.0.1") as server:
         endpoint = Endpoint("scripted", str(server.make_url("/v1")), "model", retries=0)
-        return await sample_drift(endpoint, SETTINGS, concurrency=2, as_reference=False), bodies
+        return await sample_drift(
+            endpoint, SETTINGS, PLAIN, concurrency=2, as_reference=False
+        ), bodies
 
 
 async def test_requests_are_greedy_short_and_sent_once():
     _, bodies = await scripted(lambda _: False)
-    assert len(bodies) == len(PROMPTS)
+    assert ["logprobs" in b for b in bodies] == [True] * len(PROMPTS) + [False] * len(TEXT_PROMPTS)
     sent = {(b["temperature"], "top_p" in b, b["max_tokens"], b["stream"]) for b in bodies}
     assert sent == {(0, False, PLAIN_TOKENS, False)}
 
@@ -131,7 +112,7 @@ async def test_requests_are_greedy_short_and_sent_once():
 @pytest.mark.parametrize(
     ("refuses", "alternatives", "replies"),
     [
-        (lambda body: body["top_logprobs"] > 3, 3, 28),
+        (lambda body: body.get("top_logprobs", 0) > 3, 3, 28),
         (lambda body: not body["stream"], 5, 28),
         (lambda body: "tools" in body, 5, 27),
     ],
@@ -143,10 +124,19 @@ async def test_only_what_is_refused_is_given_up(refuses, alternatives, replies):
     assert len(sample.replies) == replies
 
 
-def test_both_passes_of_a_reasoning_reference_stay_under_20000_tokens():
+async def test_a_failure_among_the_later_prompts_keeps_what_was_answered():
+    sample, stats = await simulated(
+        die_after=len(PROMPTS) + 6, reasoning_tokens=0, concurrency=1, as_reference=True
+    )
+    assert (sample.problem, len(sample.replies), sample.noise) == (None, len(PROMPTS), None)
+    assert len(sample.texts) == len(PROMPTS) + 5  # less the prompt with a tool
+    assert stats.requests < len(PROMPTS) + 15
+
+
+def test_both_passes_stay_under_20000_tokens_for_a_model_that_does_not_reason():
     template = 100  # more than gpt-oss's system message takes
-    prompts = sum(len(json.dumps([p.text, p.tools])) // CHARS_PER_TOKEN + template for p in PROMPTS)
-    assert 2 * (prompts + len(PROMPTS) * REASONING_TOKENS) < 20_000
+    read = [len(json.dumps([p.text, p.tools])) // CHARS_PER_TOKEN for p in PROMPTS + TEXT_PROMPTS]
+    assert 2 * sum(tokens + template + PLAIN_TOKENS for tokens in read) < 20_000
 
 
 async def test_a_limit_on_requests_in_flight_only_slows_the_probe():
