@@ -11,6 +11,7 @@ from local.scripted.writing import WRITERS
 from pytest_eai.checks.preflight.answers import rehearse_probe
 from pytest_eai.kinds.base import Rehearsal
 from pytest_eai.kinds.loading import LoadedEval
+from pytest_eai.records.reply import ToolCall
 from pytest_eai.records.values import JsonObject
 from pytest_eai.simulator.filler import prose
 from pytest_eai.simulator.request import ChatRequest
@@ -80,9 +81,18 @@ class ScriptedModel:
     ) -> Rehearsal | None:
         """A model that makes one call a turn goes on with the others once it has the result."""
         asked = max((n for n, each in enumerate(messages, 1) if each["role"] == "user"), default=0)
-        results = sum(message["role"] == "tool" for message in messages[asked:])
-        plan = results and self._known(messages[:asked], tools, chance)
-        return Rehearsal(calls=plan.calls[results:]) if plan and plan.calls[results:] else None
+        made = [
+            (
+                call["function"]["name"],
+                ToolCall("", "", call["function"]["arguments"]).parsed_arguments(),
+            )
+            for message in messages[asked:]
+            for call in message.get("tool_calls", ())
+        ]
+        plan = self._known(messages[:asked], tools, chance) if made else None
+        if plan and list(plan.calls[: len(made)]) == made and plan.calls[len(made) :]:
+            return Rehearsal(calls=plan.calls[len(made) :])
+        return None
 
     def _known(
         self, messages: list[JsonObject], tools: list[JsonObject], chance: random.Random
