@@ -14,7 +14,7 @@ from filelock import FileLock
 from huggingface_hub import snapshot_download
 from platformdirs import user_cache_path
 
-from local.llama_cpp import llama_cpp_version, running_llama_cpp
+from local.llama_cpp import running_llama_cpp
 from local.ollama import running_ollama
 
 REPOSITORY = "ibm-granite/granite-4.0-350m"
@@ -32,17 +32,17 @@ _TENSORS = {
 
 
 @contextmanager
-def on_ollama() -> Iterator[tuple[str, str]]:
-    """Yields the base URL, and the server's name and version."""
+def on_ollama() -> Iterator[str]:
+    """Yields the base URL."""
     with running_ollama() as ollama:
         ollama.deploy(MODEL, weights(), template=TEMPLATE, num_ctx=WINDOW)
-        yield ollama.base_url, f"Ollama {ollama.version}"
+        yield ollama.base_url
 
 
 @contextmanager
-def on_llama_cpp() -> Iterator[tuple[str, str]]:
+def on_llama_cpp() -> Iterator[str]:
     with running_llama_cpp(weights(), model=MODEL, template=None, context=WINDOW) as base_url:
-        yield base_url, f"llama.cpp {llama_cpp_version()}"
+        yield base_url
 
 
 def weights() -> Path:
@@ -94,7 +94,6 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
     writer.add_tokenizer_pre("dbrx")  # llama.cpp's name for this way of splitting text
     writer.add_token_list([tokens[id][0] for id in sorted(tokens)])
     writer.add_token_types([tokens[id][1] for id in sorted(tokens)])
-    writer.add_add_bos_token(False)
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
 
 

@@ -1,7 +1,5 @@
 """A model on llama.cpp's server: SmolLM2, unless another is given."""
 
-import re
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,12 +17,6 @@ HOW_TO_INSTALL = (
 
 def find_llama_server() -> str:
     return find_program("llama-server", HOW_TO_INSTALL)
-
-
-def llama_cpp_version() -> str:
-    command = [find_llama_server(), "--version"]
-    printed = subprocess.run(command, capture_output=True, encoding="utf-8").stderr
-    return str(re.findall(r"^version: (\S+)", printed, re.MULTILINE)[0])
 
 
 def quantize(f16: Path, precision: str, folder: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Runs the plugin, as a user would, on deployments of the local model."""
+"""Runs the plugin, as a user would, on local deployments."""
 
 import subprocess
 import sys
@@ -40,12 +40,14 @@ def write_config(
     (folder / "endpoints.yaml").write_text(text, encoding="utf-8")
 
 
-def run_plugin(folder: Path, *options: str, quiet: bool = False) -> tuple[int, str]:
+def run_plugin(
+    folder: Path, *options: str, quiet: bool = False, model: str = MODEL
+) -> tuple[int, str]:
     """The exit status, and the output if `quiet` kept it from the terminal."""
     # The folder is pytest's root, so that a project around it lends no settings.
     (folder / "pytest.ini").write_text("[pytest]\n", encoding="utf-8")
     only_ours = ("--disable-plugin-autoload", "-p", "eai", "-p", "xdist")
-    command = [sys.executable, "-m", "pytest", *only_ours, f"--eai-model={MODEL}", *options]
+    command = [sys.executable, "-m", "pytest", *only_ours, f"--eai-model={model}", *options]
     output = subprocess.PIPE if quiet else None
     with subprocess.Popen(
         command, cwd=folder, stdout=output, stderr=subprocess.STDOUT, encoding="utf-8"
