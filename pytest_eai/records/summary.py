@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from pytest_eai.records.agreement import Agreement
 from pytest_eai.records.attempt import Outcome
 from pytest_eai.records.drift import Fork, ForkRate
 from pytest_eai.records.probes import ProbeResult
@@ -106,6 +107,7 @@ class EvalSummary:
     date: datetime | None = None
     by_category: tuple[Slice, ...] = ()
     by_length: tuple[Slice, ...] = ()
+    agreement: Agreement | None = None  # logged traffic only
 
 
 @dataclass(frozen=True)

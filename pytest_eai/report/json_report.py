@@ -129,5 +129,6 @@ def _eval(result: EvalSummary) -> JsonObject:
         "date": result.date and numbers.day(result.date),
         "by_category": result.by_category,
         "by_length": result.by_length,
+        "agreement": result.agreement,
         "outcomes": result.outcomes,
     }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_eai.records.summary import EvalSummary, Figure, Gate, Verdict
+from pytest_eai.scoring.agreement import agreement_of
 from pytest_eai.scoring.eval_results import over_budget
 from pytest_eai.scoring.obstacles import (
     Obstacle,
@@ -81,6 +82,7 @@ def eval_summary(
         date=max((result.ended for result in scored.results if result.ended), default=None),
         by_category=by_category(pairing),
         by_length=by_length(pairing),
+        agreement=agreement_of(pairing),
     )
 
 

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pytest_eai.checks.base import Check
-from pytest_eai.records.agreement import Agreement
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.records.task import NO_EFFORT
-from pytest_eai.records.words import counted, listed, sentence, share
+from pytest_eai.records.words import counted, listed, sentence
 from pytest_eai.scoring.agreement import agreement_of
 from pytest_eai.scoring.comparison import Comparison
 from pytest_eai.scoring.eval_results import results_of
 from pytest_eai.scoring.obstacles import lacks_reasoning
 from pytest_eai.scoring.pairing import Pairing
+from pytest_eai.summary.agreement_remarks import tool_use, what_was_compared
 
 _SOURCES_SHOWN = 4
 _TASKS_SHOWN = 5
@@ -39,6 +39,9 @@ def endpoint_remarks(measurement: Measurement, comparison: Comparison) -> Iterat
                     f"{name} is significantly below, at {summary.ratio.value:.1%} of the "
                     "reference, although the composite is not."
                 )
+    for name, summary in comparison.evals.items():
+        if summary.agreement and summary.agreement.own.replies:
+            yield tool_use(name, summary.agreement)
     for pairing in comparison.pairings:
         if tasks := pairing.left_out:
             shown = listed(tasks) if len(tasks) <= _TASKS_SHOWN else counted(len(tasks), "task")
@@ -84,7 +87,7 @@ def _reference_remarks(run: Run, reference: Measurement) -> Iterator[str]:
     for info in (info for info in run.suite.evals if info.by_agreement):
         found = agreement_of(Pairing(results_of(info, reference, is_reference=True), None))
         if found and found.tasks:
-            yield _agreement_remark(info.name, found)
+            yield what_was_compared(info.name, found)
     if reference.settings and reference.settings.fallbacks:
         changes = listed(
             f"{fallback.setting} {fallback.used} instead of {fallback.wanted}"
@@ -102,26 +105,6 @@ def _reference_remarks(run: Run, reference: Measurement) -> Iterator[str]:
             "The reference does not reason, though the model's profile expects it to. That "
             "flatters every endpoint."
         )
-
-
-def _agreement_remark(name: str, found: Agreement) -> str:
-    text = (
-        f"{name} has no answers: its score is agreement with two further replies of the reference, "
-        f"and 100% is how often the reference agrees with itself. For "
-        f"{share(found.in_kind, found.tasks)} of its requests those are free text, so no more was "
-        "compared than the kind of reply: words and not a call, not empty, not cut."
-    )
-    if found.unworded:
-        text += (
-            f" For {share(found.unworded, found.tasks)} the reference words a text argument "
-            "differently each time, so only the other values were compared."
-        )
-    if found.without_key:
-        text += (
-            f" For {share(found.without_key, found.tasks)} the reference gave no usable reply, "
-            "so nothing was compared."
-        )
-    return text
 
 
 def _every_drift_line_says(problem: str, run: Run) -> bool:
