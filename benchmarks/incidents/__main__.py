@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from benchmarks.incidents.exchange import Incident
 from benchmarks.incidents.families import FAMILIES
 from benchmarks.incidents.scanning import Scanned, scan
-from benchmarks.incidents.sound import LOOK_ALIKES, LookAlike, slipping, sound
+from benchmarks.incidents.slips import slipping
+from benchmarks.incidents.sound import LOOK_ALIKES, LookAlike, sound
 from benchmarks.incidents.trials import MODEL, Trial, try_incident, try_look_alike
 
 CAUGHT, FALSE_ALARMS = 0.9, 0.01

@@ -1,19 +1,15 @@
-"""Sound endpoints that look like incidents, and a model that slips. None may fail a scan."""
+"""Sound endpoints that look like incidents. None may fail a scan."""
 
 import json
-import random
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from benchmarks.incidents import parts as p
-from benchmarks.incidents.exchange import Call, Exchange, Fault, dumped, parsed, text_of, when
+from benchmarks.incidents.exchange import Exchange, Fault, dumped, parsed, text_of, when
 from benchmarks.incidents.faults.prompts import pairs_by_position
 from benchmarks.incidents.faults.settings import sorts_keys
 from benchmarks.incidents.faults.state import replicas, tokens_since_cached
-from pytest_eai.records.values import CHARS_PER_TOKEN, digest
-
-SLIPS = 0.1
+from pytest_eai.records.values import CHARS_PER_TOKEN
 
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "pattern")
 
@@ -28,68 +24,6 @@ class LookAlike:
 
 def sound(_: Exchange) -> None:
     pass
-
-
-def slipping(behaviour: Fault, seed: int, *, fixed: bool) -> Fault:
-    """`fixed`: the same prompt meets the same slip every time, as it would with greedy decoding."""
-
-    def fault(x: Exchange) -> None:
-        ask = x.model
-
-        def model(body: dict[str, Any]) -> Any:
-            x.reply = ask(body)
-            prompt = digest([seed, body["messages"], body.get("tools")])
-            chance = random.Random(prompt) if fixed else x.chance
-            if chance.random() < SLIPS and not x.reply.ended:
-                _slip(x, chance)
-            return x.reply
-
-        x.model = model
-        behaviour(x)
-
-    return fault
-
-
-def _slip(x: Exchange, chance: random.Random) -> None:
-    """A grammar still holds: a forced call is made, and a schema is kept."""
-    reply = x.reply
-    kind = chance.choice(("wrong value", "paraphrase", "no call", "refusal", "extra call"))
-    if p.has_schema(x) and not reply.calls:
-        return
-    if kind == "refusal" and not p.forced(x):
-        p.says(x, "I'm sorry, but I can't help with that request.")
-    elif kind == "no call" and reply.calls and not p.forced(x):
-        p.says(x, "I would use the tool for that. Shall I go ahead?")
-    elif kind == "extra call" and x.functions and x.body.get("tool_choice") != "none":
-        if not p.named_choice(x) and x.body.get("parallel_tool_calls", True):
-            last = reply.calls[-1] if reply.calls else Call(x.functions[0]["name"], "{}")
-            reply.calls.append(Call(last.name, last.arguments))
-    elif reply.calls:
-        call = chance.choice(reply.calls)
-        values = parsed(call.arguments) or {}
-        if free := [key for key in values if not {"enum", "const"} & x.parameter(call, key).keys()]:
-            key = chance.choice(free)
-            values[key] = _mistaken(values[key], chance, tidies=kind == "paraphrase")
-            call.arguments = dumped(values)
-    elif kind == "paraphrase":
-        p.says(x, f"Sure! Here it is: **{' '.join(reply.content.split()).capitalize()}**")
-    else:
-        p.says(x, _mistaken(reply.content, chance, tidies=False))
-
-
-def _mistaken(value: Any, chance: random.Random, *, tidies: bool) -> Any:
-    if isinstance(value, bool):
-        return not value
-    if isinstance(value, int | float):
-        return value + 1
-    if isinstance(value, list):
-        return value[:-1]
-    if not isinstance(value, str):
-        return value
-    if tidies:
-        return " ".join(value.split())
-    at = chance.randrange(len(value) or 1)
-    return value[:at] + chance.choice(("", "7", "e")) + value[at + 1 :]
 
 
 def all_of(*faults: Fault) -> Fault:
@@ -228,6 +162,10 @@ LOOK_ALIKES = (
             p.sets(reasoning_effort="max"),
         ),
         "glm-5.2",
+    ),
+    LookAlike(
+        "thinks-less-with-tools",  # as Qwen3.5 was trained to
+        when(p.both(p.has_tools, p.thinking), p.sets(reasoning_effort="low")),
     ),
     LookAlike("temperature-fixed-in-thought", when(p.thinking, p.sets(temperature=1)), shared=True),
     LookAlike("confident", p.sets(temperature=0), shared=True),

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from benchmarks.incidents.exchange import Incident
 from benchmarks.incidents.scanning import Scanned, scan
-from benchmarks.incidents.sound import LookAlike, slipping, sound
+from benchmarks.incidents.slips import slipping
+from benchmarks.incidents.sound import LookAlike, sound
 
 MODEL = "glm-5.2"  # a shipped profile whose template leaves out little
 
