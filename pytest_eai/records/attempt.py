@@ -73,3 +73,6 @@ class AttemptResult:
     broken_draws: int = 0
     judge_refused: bool = False  # on policy grounds. The attempt is ungraded
     judge_effort: str | None = None  # the reasoning effort that the judge was really sent
+    # One for each reply that showed it.
+    first_token_seconds: tuple[float, ...] = ()
+    tokens_per_second: tuple[float, ...] = ()

@@ -7,6 +7,7 @@ from typing import Literal
 from pytest_eai.records.agreement import Agreement
 from pytest_eai.records.attempt import Outcome
 from pytest_eai.records.drift import Fork, ForkRate
+from pytest_eai.records.examples import Example
 from pytest_eai.records.probes import ProbeResult
 from pytest_eai.records.run import GateRules, Method, SuiteInfo
 from pytest_eai.records.values import JsonObject
@@ -52,6 +53,7 @@ class Note:
     code: NoteCode
     text: str  # whole by itself: the evidence, the cost and the likely setting to change
     attempts: tuple[str, ...] = ()  # a few ids for `eai show`
+    examples: tuple[Example, ...] = ()  # of requests that are no attempts
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,21 @@ class Spend:
 
 
 @dataclass(frozen=True)
+class Spread:
+    median: float
+    p95: float
+    replies: int
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Of the streamed replies to tasks. It never gates."""
+
+    first_token_seconds: Spread | None = None
+    tokens_per_second: Spread | None = None
+
+
+@dataclass(frozen=True)
 class EvalSummary:
     score: Figure | None
     ratio: Figure | None
@@ -108,6 +125,7 @@ class EvalSummary:
     by_category: tuple[Slice, ...] = ()
     by_length: tuple[Slice, ...] = ()
     agreement: Agreement | None = None  # logged traffic only
+    run_id: int | None = None  # leaderboards only: the run that its attempts are of
 
 
 @dataclass(frozen=True)
@@ -116,6 +134,16 @@ class PastResult:
     build: str | None
     ratio: Figure | None
     verdict: Verdict
+    index: Figure | None = None
+
+
+@dataclass(frozen=True)
+class Rank:
+    """An endpoint's place on a leaderboard."""
+
+    place: int  # from 1
+    level_with: tuple[str, ...] = ()  # the endpoints whose index is within noise of its own
+    dropped: tuple[PastResult, PastResult] | None = None  # its last two, if beyond noise
 
 
 @dataclass(frozen=True)
@@ -145,6 +173,16 @@ class EndpointSummary:
     history: tuple[PastResult, ...] = ()  # leaderboards only, the oldest first
     due: bool = False  # leaderboards only: older than --max-age
     probes: tuple[ProbeResult, ...] = ()
+    rank: Rank | None = None  # leaderboards only
+    host: str = ""
+    served_model: str = ""
+    api: str = ""
+    build: str | None = None
+    attempts: int = 0  # that were sent
+    stopped: str | None = None  # why it was not sent all that was planned
+    missed: tuple[str, ...] = ()  # a few attempts that it lost, and that no note explains
+    speed: Speed = Speed()
+    dollars_per_task: float | None = None  # the mean over tasks, whatever their repeats
 
 
 @dataclass(frozen=True)
@@ -155,6 +193,14 @@ class Outline:
     sections: tuple[Literal["scores", "distances", "probes"], ...] = ("scores",)
     score_name: str = "score"  # what the composite is called
     footnotes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A whole session's result in one line, which agrees with its exit status."""
+
+    outcome: Literal["pass", "fail", "undecided"] | None  # None: nothing was to be decided
+    text: str
 
 
 @dataclass(frozen=True)
@@ -174,3 +220,6 @@ class Summary:
     sittings: tuple[datetime, ...] = ()  # more than one: the run was resumed
     leaderboard: bool = False  # drawn from stored runs, so it gates nothing
     outline: Outline = Outline()
+    examples: dict[str, Example] = field(default_factory=dict)  # by attempt
+    directory: str | None = None  # the store's, unless it is the default
+    overruled: Decision | None = None  # where something besides the gates set the exit status

@@ -1,0 +1,20 @@
+"""One request that shows a finding, as reports quote it."""
+
+from dataclasses import dataclass
+
+from pytest_eai.records.values import JsonObject
+
+CONTINUED = "  "  # in a reply, opens each further line of a part, so no text can pass for a label
+
+
+@dataclass(frozen=True)
+class Example:
+    request: JsonObject  # with long texts shortened; `curl` sends it whole
+    reply: str  # a part for each label, such as "content: ..." or "call: ..."
+    curl: str
+    request_id: str | None = None
+    reference_reply: str | None = None
+    # The rest is of attempts only.
+    outcome: str = ""  # with why, if that may be quoted
+    reference_outcome: str = ""
+    withheld: bool = False  # its task is confidential, so it has no text and no `curl`
