@@ -19,10 +19,11 @@ def pytest_eai_kinds() -> Sequence[Kind]:
 
 
 @pytest.hookspec
-def pytest_eai_attempt(result: AttemptResult) -> None:
+def pytest_eai_attempt(result: AttemptResult, model: str) -> None:
     """See one attempt's final result. Called on the controller, once for each attempt."""
 
 
 @pytest.hookspec
 def pytest_eai_summary(summary: Summary) -> None:
-    """See the summary that every report is rendered from. Called on the controller, at the end."""
+    """See the summary that every report is rendered from. Called on the controller, at the end,
+    once for each model."""

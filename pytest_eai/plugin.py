@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
+import traceback
 from collections.abc import Generator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
 
 import pytest
+
+_BEGAN = pytest.StashKey[bool]()
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -16,9 +21,12 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    add = parser.getgroup("eai", "endpoint accuracy").addoption
+    group = parser.getgroup("eai", "endpoint accuracy")
 
-    add("--eai-model", metavar="NAME", help="measure this model of endpoints.yaml, or 'demo'")
+    def add(option: str, **details: Any) -> None:
+        group.addoption(option, **{"action": _Remembering, **details})
+
+    add("--eai-model", metavar="NAME", help="a model of endpoints.yaml, all or demo (repeatable)")
     add("--eai-config", metavar="FILE", help="default: endpoints.yaml here, else in the rootdir")
     add("--eai-endpoint", metavar="NAME", action="append", help="only this endpoint (repeatable)")
     add("--eai-base-url", metavar="URL", help="measure this URL instead; key in EAI_API_KEY")
@@ -40,6 +48,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
     add("--eai-dir", metavar="DIR", default=".eai", help="the store (default: .eai)")
     add("--eai-resume", action="store_true", help="go on with this plan's last unfinished run")
+    add("--eai-resume-run", metavar="N", type=int, action="append", help="go on with that run")
     add("--eai-budget", metavar="DOLLARS", type=float, help="stop there, ready to resume")
 
     add("--eai-plan", action="store_true", help="print tokens, cost and time; send nothing")
@@ -51,10 +60,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--eai-allow-above", action="store_true", help="pass an endpoint above the reference")
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    def after_a_mistake() -> None:
+        """An unknown option or a broken conftest.py ends pytest before our next hook."""
+        if _BEGAN not in early_config.stash:
+            _remove_stale_reports(early_config, option)
+
+    if _is_asked(option := early_config.known_args_namespace):
+        early_config.add_cleanup(after_a_mistake)
+    yield
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     # Some options end pytest before it is configured, and xdist reads its own here.
-    if not _is_asked(config):
+    config.stash[_BEGAN] = True
+    if not _is_asked(config.option):
         return (yield)
     sys.meta_path.insert(0, _PlainImports)
     config.add_cleanup(lambda: sys.meta_path.remove(_PlainImports))
@@ -64,19 +86,50 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 
     if is_worker(config):
         return (yield)
-    settle_pytest_options(config)
-    return last_word(config, (yield))
+    try:
+        _remove_stale_reports(config, config.option)
+        settle_pytest_options(config)
+        return last_word(config, (yield))
+    except pytest.UsageError:
+        raise
+    except Exception:  # Python's own status would be 1, which reads as a failed gate
+        traceback.print_exc()
+        return pytest.ExitCode.INTERNAL_ERROR
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if _is_asked(config):
+    if _is_asked(config.option):
         from pytest_eai.session.start import start
 
         start(config)
 
 
-def _is_asked(config: pytest.Config) -> bool:
-    return config.option.eai_model is not None and not (config.option.help or config.option.version)
+def _is_asked(option: argparse.Namespace) -> bool:
+    return option.eai_model is not None and not (option.help or option.version)
+
+
+def _remove_stale_reports(config: pytest.Config, option: argparse.Namespace) -> None:
+    from pytest_eai.session.stale_reports import remove_stale_reports
+
+    remove_stale_reports(option, config.invocation_params.dir)
+
+
+class _Remembering(argparse.Action):
+    """Keeps the last value as argparse does, and every one in `eai_typed`, so that none is dropped
+    unseen. A bad number is refused later too: by then the last run's reports are gone."""
+
+    def __init__(self, *args: Any, type: Any = str, **details: Any) -> None:
+        super().__init__(*args, **details)
+        self._convert = type
+
+    def __call__(self, _: object, option: argparse.Namespace, text: Any, __: object = None) -> None:
+        option.eai_typed = (*getattr(option, "eai_typed", ()), (self.dest, text))
+        try:
+            value = self._convert(text)
+        except ValueError:
+            whole = "whole " if self._convert is int else ""
+            value = ValueError(f"must be a {whole}number, not {text!r}")
+        setattr(option, self.dest, value)
 
 
 class _PlainImports:

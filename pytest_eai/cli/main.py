@@ -4,7 +4,9 @@ import argparse
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import NoReturn
 
 from pytest_eai.records.errors import EaiError, ExitStatus
@@ -30,6 +32,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = _Parser(prog="eai", description="What pytest-eai does without a test run.")
+    parser.add_argument("--version", action="version", version=f"eai {version('pytest-eai')}")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, purpose in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=purpose, description=purpose)
@@ -49,3 +52,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return ExitStatus.PASSED
     except KeyboardInterrupt:
         return ExitStatus.INTERRUPTED
+    except Exception:  # Python's own status would be 1, which reads as a failed gate
+        traceback.print_exc()
+        return ExitStatus.CRASHED

@@ -32,6 +32,7 @@ class Selection:
     reference_url: str | None = field(default=None, repr=False)
     reference_only: bool = False  # --eai-save-reference
     offline: bool = False  # nothing is sent, so unset variables and keys are no error
+    in_fleet: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def read_targets(selection: Selection) -> Targets:
     path = find_file(selection.config_file, selection.search_dirs)
     configuration = Configuration.read(path, offline=selection.offline)
     if selection.base_url is None and not (selection.reference_only and selection.reference_url):
-        _require_file(path, selection.search_dirs)
+        require_file(path, selection.search_dirs)
         configuration.require_model(model)
     suite = configuration.suite(model, selection.suite)
     profile = configuration.profile(model)
@@ -66,7 +67,7 @@ def read_endpoint(config_file: Path | None, model: str, name: str) -> Endpoint:
     """One configured endpoint, or the live reference. The default file is the current folder's."""
     folders = (Path.cwd(),)
     path = find_file(config_file, folders)
-    _require_file(path, folders)
+    require_file(path, folders)
     configuration = Configuration.read(path)
     configuration.require_model(model)
     if name != REFERENCE:
@@ -101,9 +102,10 @@ def _at(url: str, key_variable: str, place: Place, name: str, model: str) -> End
 
 
 def _as_served(endpoint: Endpoint, selection: Selection) -> Endpoint:
-    if not selection.served_model:
+    """Several models at one URL must each be asked for by name, whatever it lists."""
+    if not (selection.served_model or selection.in_fleet):
         return endpoint
-    return replace(endpoint, model=selection.served_model, model_is_default=False)
+    return replace(endpoint, model=selection.served_model or endpoint.model, model_is_default=False)
 
 
 def _refuse_conflicts(selection: Selection) -> None:
@@ -123,7 +125,7 @@ def _refuse_conflicts(selection: Selection) -> None:
         raise UsageError("--eai-save-reference measures only the reference: drop --eai-base-url.")
 
 
-def _require_file(path: Path | None, searched: tuple[Path, ...]) -> None:
+def require_file(path: Path | None, searched: tuple[Path, ...]) -> None:
     if path is None:
         folders = " or ".join(dict.fromkeys(map(str, searched)))
         raise UsageError(

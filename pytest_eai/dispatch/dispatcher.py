@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from pytest_eai.checks.base import LiveRun
 from pytest_eai.dispatch.background import BackgroundLoop, TaskSet
-from pytest_eai.dispatch.budget import Budget
+from pytest_eai.dispatch.budget import Budget, Purse
 from pytest_eai.dispatch.endpoint_run import EndpointRun
 from pytest_eai.dispatch.messages import Setup
 from pytest_eai.dispatch.progress import Progress
@@ -46,7 +46,7 @@ class Dispatcher:
         background: BackgroundLoop,
         *,
         judge: "Judge | None",
-        budget: float | None,
+        budget: Purse | None,
         wake: Callable[[], None],
     ) -> None:
         self._plan = plan

@@ -27,6 +27,7 @@ class Options:
     markdown: Path | None = None
     junit: Path | None = None
     resume: bool = False
+    resume_runs: tuple[int, ...] = ()
     budget: float | None = None
     plan: bool = False
     checks: tuple[Method, ...] = ()  # those asked for by their options

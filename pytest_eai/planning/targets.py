@@ -1,7 +1,7 @@
 """Which endpoints a run measures: the configured ones, or the demo's."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -21,14 +21,17 @@ DEMO = "demo"
 LEAST_DEFAULT_CONCURRENCY = 8
 
 
-def find_targets(selection: Selection, cleanup: ExitStack) -> Targets:
-    if selection.model == DEMO:
-        return _demo(selection, cleanup)
-    targets = read_targets(selection)
-    if selection.offline:
-        return targets
+def find_targets(selections: Sequence[Selection], cleanup: ExitStack) -> list[Targets]:
+    """Every file is read before any server is asked what it serves."""
+    found = [_demo(s, cleanup) if s.model == DEMO else read_targets(s) for s in selections]
+    if any(selection.offline for selection in selections):
+        return found
+
+    async def all_as_listed() -> list[Targets]:
+        return await asyncio.gather(*map(_as_listed, found))
+
     with ThreadPoolExecutor(1) as thread:  # pytest.main() may be called from a running loop
-        return thread.submit(asyncio.run, _as_listed(targets)).result()
+        return thread.submit(asyncio.run, all_as_listed()).result()
 
 
 def concurrency_at(endpoint: Endpoint, options: Options) -> int:
@@ -37,6 +40,8 @@ def concurrency_at(endpoint: Endpoint, options: Options) -> int:
 
 
 async def _as_listed(targets: Targets) -> Targets:
+    if targets.model == DEMO:
+        return targets
     reference = targets.reference
     live = [each for each in (reference, *targets.endpoints) if isinstance(each, Endpoint)]
     listed = list(map(_with_listing, live, await asyncio.gather(*map(listed_models, live))))

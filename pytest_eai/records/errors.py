@@ -7,6 +7,7 @@ class ExitStatus(IntEnum):
     PASSED = 0
     FAILED = 1
     INTERRUPTED = 2
+    CRASHED = 3
     USAGE = 4
     UNDECIDED = 10
 

@@ -1,6 +1,7 @@
 """What --eai-plan prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from pytest_eai.records.forecast import Forecast, ForecastRow
 from pytest_eai.report import numbers
@@ -10,10 +11,27 @@ _HEADINGS = ("attempts", "input tokens", "output tokens", "cost", "in flight", "
 
 
 def forecast_report(forecast: Forecast, *, color: bool) -> str:
+    return _report(forecast.title, forecast.rows, _explanations(forecast), color)
+
+
+def fleet_forecast_report(forecasts: Sequence[Forecast], *, color: bool) -> str:
+    """A row for each model. They run side by side too."""
+    rows = [
+        replace(
+            _total(each.rows),
+            name=each.run.model,
+            concurrency=sum(row.concurrency or 0 for row in each.rows),
+        )
+        for each in forecasts
+    ]
+    return _report(f"Plan for {numbers.counted(len(rows), 'model')}", rows, (), color)
+
+
+def _report(title: str, rows: Sequence[ForecastRow], sentences: Iterable[str], color: bool) -> str:
     screen = Screen(color=color, encoding=None)
-    screen.paragraph(screen.text(forecast.title, "bold"))
+    screen.paragraph(screen.text(title, "bold"))
     screen.blank()
-    rows = [*forecast.rows, _total(forecast)]
+    rows = [*rows, _total(rows)]
     cells = zip(*map(_cells, rows), strict=True)
     screen.table(
         [
@@ -25,14 +43,13 @@ def forecast_report(forecast: Forecast, *, color: bool) -> str:
         ]
     )
     screen.blank()
-    for sentence in _explanations(forecast):
+    for sentence in sentences:
         screen.paragraph(screen.text(sentence))
     return str(screen)
 
 
-def _total(forecast: Forecast) -> ForecastRow:
+def _total(rows: Sequence[ForecastRow]) -> ForecastRow:
     """Endpoints run side by side, so the slowest sets the time."""
-    rows = forecast.rows
     costs = [row.dollars for row in rows if row.dollars is not None]
     return ForecastRow(
         "total",

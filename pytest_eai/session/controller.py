@@ -1,9 +1,11 @@
 """Prepares what the options ask for, before any worker starts, and registers its hooks."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 import pytest
 
+from pytest_eai.planning.fleet import fleet_of
 from pytest_eai.planning.options import Options
 from pytest_eai.planning.plan import Plan
 from pytest_eai.planning.planner import make_plan
@@ -17,7 +19,9 @@ from pytest_eai.session.items import Collection, item_name
 from pytest_eai.session.kinds import registered_kinds
 from pytest_eai.session.local import LocalLoop
 from pytest_eai.session.measuring import Measuring
-from pytest_eai.session.options import limit_worker_restarts, read_options, without_workers
+from pytest_eai.session.model_run import ModelRun
+from pytest_eai.session.open_files import require_room
+from pytest_eai.session.options import given, limit_worker_restarts, read_options, without_workers
 from pytest_eai.session.outputs import check_outputs
 from pytest_eai.session.reporter import Reporter
 from pytest_eai.session.usage import as_usage_errors
@@ -41,19 +45,30 @@ def start_controller(config: pytest.Config) -> None:
 
 
 def _plugins_for(config: pytest.Config, options: Options, cleanup: ExitStack) -> list[object]:
-    kinds = registered_kinds(config.pluginmanager)
-    targets = find_targets(options.selection, cleanup)
-    check_outputs(options, targets.reference)
-    plan = make_plan(options, targets, kinds)
-    collection = Collection([item_name(key) for key in plan.attempts()])
+    fleet = fleet_of(options, given(config, "eai_model"))
+    every = fleet or [options]
+    found = find_targets([each.selection for each in every], cleanup)
+    for targets in found:
+        check_outputs(options, targets.reference)
+    # A kind may hold what it loaded for one model's suite, so each model has its own.
+    parts = [
+        ModelRun(
+            make_plan(own, targets, registered_kinds(config.pluginmanager)),
+            label=targets.model if fleet else None,
+        )
+        for own, targets in zip(every, found, strict=True)
+    ]
+    collection = Collection([item_name(key, p.label) for p in parts for key in p.plan.attempts()])
     if config.option.collectonly:
         return [collection, CollectingOnly()]
     if options.plan:
-        return [collection, Forecasting(plan)]
+        return [collection, Forecasting(parts)]
 
-    _check_budget(options, plan)
-    measuring = Measuring(config, options, plan, cleanup)
-    reporter = Reporter(config)
+    plans = [part.plan for part in parts]
+    _check_budget(options, plans)
+    require_room(plans, 0 if options.check.own_suite else options.workers)
+    measuring = Measuring(config, options, parts, cleanup)
+    reporter = Reporter(config, parts)
     return [
         collection,
         LocalLoop(measuring, collection),
@@ -63,11 +78,11 @@ def _plugins_for(config: pytest.Config, options: Options, cleanup: ExitStack) ->
     ]
 
 
-def _check_budget(options: Options, plan: Plan) -> None:
+def _check_budget(options: Options, plans: Sequence[Plan]) -> None:
     if (
         options.budget
-        and plan.check.stored
-        and not any(target.endpoint.price for target in plan.targets)
+        and options.check.stored
+        and not any(target.endpoint.price for plan in plans for target in plan.targets)
     ):
         raise UsageError(
             "--eai-budget needs a price. Give the endpoint `price: {input: …, output: …}`, "

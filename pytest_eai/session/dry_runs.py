@@ -1,11 +1,12 @@
 """The two ways to send nothing: --collect-only and --eai-plan."""
 
+from collections.abc import Sequence
+
 import pytest
 
-from pytest_eai.planning.plan import Plan
 from pytest_eai.records.errors import ExitStatus
 from pytest_eai.session.ending import note_measured
-from pytest_eai.session.items import selected_attempts
+from pytest_eai.session.model_run import ModelRun
 from pytest_eai.session.terminal import write_block, write_sentence
 
 
@@ -18,13 +19,14 @@ class CollectingOnly:
 
 
 class Forecasting:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, parts: Sequence[ModelRun]) -> None:
+        self._parts = parts
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        selected = selected_attempts(self._plan.attempts(), (i.nodeid for i in session.items))
-        self._plan = self._plan.limited_to(set(selected.values()))
+        node_ids = [item.nodeid for item in session.items]
+        for part in self._parts:
+            part.select(node_ids)
         return True
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -34,7 +36,11 @@ class Forecasting:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         from pytest_eai.planning.forecast import make_forecast
-        from pytest_eai.report.forecast import forecast_report
+        from pytest_eai.report.forecast import fleet_forecast_report, forecast_report
 
-        text = forecast_report(make_forecast(self._plan), color=terminalreporter.hasmarkup)
-        write_block(terminalreporter, text)
+        forecasts = [make_forecast(part.plan) for part in self._parts]
+        color = terminalreporter.hasmarkup
+        reports = [forecast_report(each, color=color) for each in forecasts]
+        if self._parts[0].label:
+            reports.append(fleet_forecast_report(forecasts, color=color))
+        write_block(terminalreporter, "\n".join(reports))

@@ -46,6 +46,10 @@ def status_of_gates(gates: Iterable[Gate]) -> ExitStatus:
     return ExitStatus.PASSED if found == {"pass"} else ExitStatus.UNDECIDED
 
 
+def worst(statuses: Iterable[ExitStatus]) -> ExitStatus:
+    return max(statuses, key=[ExitStatus.PASSED, ExitStatus.UNDECIDED, ExitStatus.FAILED].index)
+
+
 def exit_status(session: pytest.Session, measured: ExitStatus, *, by_signal: bool) -> int:
     """Ask before the verdicts are logged, while the only failures are the user's own tests."""
     note_measured(session.config, measured)

@@ -1,22 +1,51 @@
 """The session-finish hook: the summary, the reports, the saved reference and the exit status."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
 from pytest_eai.planning.options import Options
-from pytest_eai.records.errors import ExitStatus
+from pytest_eai.records.errors import ExitStatus, StoreError
 from pytest_eai.records.run import REFERENCE, Run
 from pytest_eai.records.summary import Summary
+from pytest_eai.records.words import listed
 from pytest_eai.report.junit import Case, probe_cases, verdict_cases
 from pytest_eai.report.text import one_line
 from pytest_eai.session.cases import log_cases
-from pytest_eai.session.ending import exit_status, status_of_gates
+from pytest_eai.session.ending import exit_status, status_of_gates, worst
+from pytest_eai.session.items import labelled
 from pytest_eai.session.measuring import Measuring
+from pytest_eai.session.model_run import ModelRun
 from pytest_eai.session.outputs import Outputs
 from pytest_eai.session.reporter import Reporter
 from pytest_eai.session.terminal import write_block, write_sentence
+
+
+@dataclass(frozen=True)
+class _Ending:
+    part: ModelRun
+    run: Run
+    summary: Summary
+    cases: list[Case]
+    status: ExitStatus
+
+    @property
+    def is_whole(self) -> bool:
+        if self.run.narrowed:
+            results = (result for each in self.run.live for result in each.results)
+            return all(result.outcome in ("correct", "wrong") for result in results)
+        everyone = (self.summary.reference, *self.summary.endpoints)
+        return not any(each and each.unfinished for each in everyone)
+
+    @property
+    def is_settled(self) -> bool:
+        """A dead ungated endpoint holds no run open, or its verdict would stand for every later
+        deploy."""
+        gated = (each for each in self.summary.endpoints if each.gate != "off")
+        is_decided = self.status != ExitStatus.UNDECIDED and not any(e.unfinished for e in gated)
+        return self.is_whole or is_decided
 
 
 class Finish:
@@ -27,7 +56,8 @@ class Finish:
         self._outputs = Outputs()
         self._ran_to_the_end = False
         self._by_signal = False
-        self._summary: Summary | None = None
+        self._is_fleet = measuring.parts[0].label is not None
+        self._summaries: list[Summary] = []
         self._closing_words: list[str] = []
 
     @pytest.hookimpl(wrapper=True)
@@ -48,26 +78,26 @@ class Finish:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         from pytest_eai.summary.summarize import summarize
 
-        run = self._measuring.stop(self._reason_for_stopping(session))
+        stopped = self._measuring.stop(self._reason_for_stopping(session))
         if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
-        self._reporter.report_the_rest(self._measuring.results)
-        run = self._reporter.fill(run)
-        summary = self._summary = summarize(run)
-
-        if self._options.save_reference:
-            cases, status = self._save_reference(self._options.save_reference, run)
-        else:
-            cases = [*probe_cases(summary), *verdict_cases(summary)]
-            status = status_of_gates(endpoint.gate for endpoint in summary.endpoints)
-        self._outputs.write_reports(self._options, summary)
+        endings = []
+        for part, run in zip(self._measuring.parts, stopped, strict=True):
+            self._reporter.report_the_rest(part)
+            run = self._reporter.fill(run, part.label)
+            self._summaries.append(summary := summarize(run))
+            endings.append(_Ending(part, run, summary, *self._verdicts(run, summary)))
+        self._outputs.write_reports(self._options, self._summaries, fleet=self._is_fleet)
+        status = worst(ending.status for ending in endings)
         if self._outputs.problems and status == ExitStatus.PASSED:
             status = ExitStatus.UNDECIDED
-        self._end_in_store(run, summary, status)
+        self._end_in_store(endings)
 
         session.exitstatus = exit_status(session, status, by_signal=self._by_signal)
-        log_cases(session, cases)
-        session.config.hook.pytest_eai_summary(summary=summary)
+        for ending in endings:
+            label = ending.part.label
+            log_cases(session, (replace(c, name=labelled(c.name, label)) for c in ending.cases))
+            session.config.hook.pytest_eai_summary(summary=ending.summary)
 
     @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
     def pytest_junit_on_a_full_disk(self, session: pytest.Session) -> Generator[None, None, None]:
@@ -79,11 +109,14 @@ class Finish:
             session.exitstatus = session.exitstatus or ExitStatus.UNDECIDED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        from pytest_eai.report.fleet import fleet_report
         from pytest_eai.report.terminal import terminal_report
 
-        if self._summary:
-            color = terminalreporter.hasmarkup
-            write_block(terminalreporter, terminal_report(self._summary, color=color))
+        color = terminalreporter.hasmarkup
+        reports = [terminal_report(summary, color=color) for summary in self._summaries]
+        if reports and self._is_fleet:
+            reports.append(fleet_report(self._summaries, color=color))
+        write_block(terminalreporter, "\n".join(reports))
         for problem in dict.fromkeys(self._outputs.problems):
             write_sentence(terminalreporter, problem, red=True)
         for words in self._closing_words:
@@ -96,6 +129,12 @@ class Finish:
             return "The run stopped at a failed test."
         return "The run was interrupted."
 
+    def _verdicts(self, run: Run, summary: Summary) -> tuple[list[Case], ExitStatus]:
+        if self._options.save_reference:
+            return self._save_reference(self._options.save_reference, run)
+        cases = [*probe_cases(summary), *verdict_cases(summary)]
+        return cases, status_of_gates(endpoint.gate for endpoint in summary.endpoints)
+
     def _save_reference(self, path: Path, run: Run) -> tuple[list[Case], ExitStatus]:
         name = f"verdict[{REFERENCE}]"
         if not (problem := self._options.check.reference_problem(run)):
@@ -106,38 +145,46 @@ class Finish:
         case = Case(name, "error" if problem else "passed", one_line(words), {"gate": "off"})
         return [case], ExitStatus.UNDECIDED if problem else ExitStatus.PASSED
 
-    def _end_in_store(self, run: Run, summary: Summary, status: ExitStatus) -> None:
+    def _end_in_store(self, endings: Sequence[_Ending]) -> None:
         """A run whose files could not be written stays open too: resuming writes them for free.
-        A dead ungated endpoint holds none open, or its verdict would stand for every later deploy.
-        """
-        if self._measuring.log is None:
-            return
-        if problem := self._measuring.store_problem:
-            self._outputs.problems.append(problem)
-        is_whole = self._is_whole(run, summary)
-        is_settled = is_whole or (status != ExitStatus.UNDECIDED and _gated_are_whole(summary))
+        So do all of a fleet's while one does, or resuming would pay for the others again."""
+        is_settled = all(ending.is_settled for ending in endings)
         is_finished = self._ran_to_the_end and not self._outputs.problems and is_settled
-        with self._outputs.noting_problems():
-            self._measuring.log.end(run, finished=is_finished)
-        if not run.suite.evals:  # with no attempts, there is little to resume
-            return
-        name = f"Run {self._measuring.log.id}"
-        if not is_finished:
+        resumable, incomplete = [], []
+        for ending in endings:
+            log, dispatcher = ending.part.log, ending.part.dispatcher
+            if log is None or dispatcher is None:
+                continue
+            if dispatcher.store_problem:
+                self._outputs.problems.append(dispatcher.store_problem)
+            try:
+                log.end(ending.run, finished=is_finished)
+            except StoreError as error:
+                self._outputs.problems.append(str(error))
+                if is_finished:
+                    self._closing_words.append(
+                        f"The reports stand, but the store has not kept the end of run {log.id}, "
+                        "so `eai report` leaves that run out."
+                    )
+            self._closing_words += log.losses()
+            # With no attempts, there is little to resume.
+            if ending.run.suite.evals and not log.is_lost:
+                resumable.append(log.id)
+                if not ending.is_whole:
+                    incomplete.append(log.id)
+        if resumable and not is_finished:
             self._closing_words.append(
-                f"{name} is unfinished. Add --eai-resume to the same command to go on: "
-                "it sends only what is missing or errored."
+                f"{_runs_are(resumable)} unfinished. Add --eai-resume to the same command to go "
+                "on: it sends only what is missing or errored."
             )
-        elif not is_whole:
+        elif incomplete:
             self._closing_words.append(
-                f"{name} is decided, so it is closed, though an ungated endpoint is incomplete. "
-                "--eai-resume will start a new run."
+                f"{_runs_are(incomplete)} decided, so it is closed, though an ungated endpoint is "
+                "incomplete. --eai-resume will start a new run."
             )
 
-    def _is_whole(self, run: Run, summary: Summary) -> bool:
-        if run.narrowed:
-            return all(r.outcome in ("correct", "wrong") for r in self._reporter.results.values())
-        return not any(part and part.unfinished for part in (summary.reference, *summary.endpoints))
 
-
-def _gated_are_whole(summary: Summary) -> bool:
-    return not any(each.unfinished for each in summary.endpoints if each.gate != "off")
+def _runs_are(numbers: Sequence[int]) -> str:
+    if len(numbers) == 1:
+        return f"Run {numbers[0]} is"
+    return f"The fleet, runs {listed(map(str, numbers))}, is"

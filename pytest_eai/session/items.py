@@ -10,13 +10,20 @@ from pytest_eai.report.text import printable
 from pytest_eai.session.reports import ROOT_ID, location, node_id, reports_of
 
 
-def item_name(key: AttemptKey) -> str:
-    return f"attempt[{printable(str(key))}]"
+def item_name(key: AttemptKey, label: str | None = None) -> str:
+    return labelled(f"attempt[{printable(str(key))}]", label)
 
 
-def selected_attempts(keys: Iterable[AttemptKey], node_ids: Iterable[str]) -> dict[str, AttemptKey]:
+def labelled(name: str, label: str | None) -> str:
+    """In a fleet, a case's name begins with its model: `verdict[MODEL/ENDPOINT]`."""
+    return name.replace("[", f"[{printable(label)}/", 1) if label else name
+
+
+def selected_attempts(
+    keys: Iterable[AttemptKey], node_ids: Iterable[str], label: str | None = None
+) -> dict[str, AttemptKey]:
     """The attempts that -k and --deselect left among the collected ids, by those ids."""
-    planned = {node_id(item_name(key)): key for key in keys}
+    planned = {node_id(item_name(key, label)): key for key in keys}
     return {nodeid: planned[nodeid] for nodeid in node_ids if nodeid in planned}
 
 
@@ -29,6 +36,7 @@ class Conclusion:
     outcome: Outcome
     problem: str
     seconds: float
+    label: str | None
 
     def reports(self) -> Iterator[pytest.TestReport]:
         """A wrong answer is a measurement, not a failed test."""
@@ -40,6 +48,7 @@ class Conclusion:
             self.seconds,
             eai_result=self.encoded,
             eai_outcome=self.outcome,
+            eai_label=self.label,
         )
 
 

@@ -31,8 +31,8 @@ class LocalLoop:
     def _run_attempts(self, session: pytest.Session) -> None:
         news = threading.Event()
         self._measuring.begin([item.nodeid for item in session.items], news.set)
-        self._measuring.dispatcher.add_local_worker()
-        self._measuring.dispatcher.start()
+        self._measuring.add_local_worker()
+        self._measuring.start()
         is_over = False
         while not is_over:
             news.wait()

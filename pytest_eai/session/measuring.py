@@ -1,101 +1,135 @@
-"""A run's life on the controller: from knowing what was selected, to every attempt's result."""
+"""The runs' life on the controller: from knowing what was selected, to every attempt's result.
 
-from collections.abc import Callable, Iterable
+A fleet's models run side by side. They share the store, the workers, the judge and the budget.
+"""
+
+import pickle
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
 
 from pytest_eai.dispatch.background import BackgroundLoop
+from pytest_eai.dispatch.budget import Purse
 from pytest_eai.dispatch.dispatcher import Dispatcher
 from pytest_eai.planning.options import Options
-from pytest_eai.planning.plan import Plan
-from pytest_eai.records.attempt import AttemptResult
+from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import Run
-from pytest_eai.session.items import Conclusion, selected_attempts
-from pytest_eai.session.progress import ProgressDisplay
+from pytest_eai.session.items import Conclusion
+from pytest_eai.session.model_run import ModelRun
+from pytest_eai.session.progress import ProgressDisplay, joined
 from pytest_eai.session.reporter import conclusion_of
 from pytest_eai.session.usage import as_usage_errors
-from pytest_eai.store.run_log import RunLog
 from pytest_eai.store.store import Store
 
 
 class Measuring:
     def __init__(
-        self, config: pytest.Config, options: Options, plan: Plan, cleanup: ExitStack
+        self, config: pytest.Config, options: Options, parts: Sequence[ModelRun], cleanup: ExitStack
     ) -> None:
         self._options = options
-        self._plan = plan
-        self.kind_names = sorted({kind.name for kind in plan.kinds.values()})
+        self.parts = parts
+        self.kind_names = sorted({k.name for part in parts for k in part.plan.kinds.values()})
         self._display = ProgressDisplay(config)
         folder = options.directory
-        if not plan.check.stored:
+        if not options.check.stored:
             folder = Path(cleanup.enter_context(TemporaryDirectory()))
         self._store = cleanup.enter_context(closing(Store(folder)))
+        self._numbers = self._numbers_to_resume()
         self._background = cleanup.enter_context(closing(BackgroundLoop()))
+        self._purse = Purse(options.budget)
         self._judge = None
-        if plan.judge:
+        if endpoint := next((part.plan.judge for part in parts if part.plan.judge), None):
             from pytest_eai.judge.client import Judge  # loads openai
 
-            judge = self._judge = Judge(plan.judge)
+            judge = self._judge = Judge(endpoint)
             cleanup.callback(lambda: self._background.submit(judge.aclose()).result())
             self._background.submit(judge.check()).result()
-        self.log: RunLog | None = None
-        self._dispatcher: Dispatcher | None = None
+        self._dispatchers: dict[str | None, Dispatcher] = {}
 
-    @property
-    def dispatcher(self) -> Dispatcher:
-        assert self._dispatcher is not None
-        return self._dispatcher
-
-    @property
-    def store_problem(self) -> str | None:
-        return self._dispatcher.store_problem if self._dispatcher else None
-
-    @property
-    def results(self) -> Iterable[AttemptResult]:
-        return self._dispatcher.results if self._dispatcher else ()
-
-    def begin(self, node_ids: Iterable[str], wake: Callable[[], None]) -> set[str]:
-        """Open the run in the store, for the attempts among `node_ids`. Returns their ids."""
-        selected = selected_attempts(self._plan.attempts(), node_ids)
-        plan = self._plan = self._plan.limited_to(set(selected.values()))
+    def begin(self, node_ids: Collection[str], wake: Callable[[], None]) -> set[str]:
+        """Open the runs in the store, for the attempts among `node_ids`. Returns their ids."""
+        ours: set[str] = set()
+        # A number may be refused, and should be before any new run is added.
+        for part in sorted(self.parts, key=lambda part: part.plan.run.model not in self._numbers):
+            ours.update(part.select(node_ids))
+            with as_usage_errors():
+                self._begin(part, wake)
         with as_usage_errors():
-            log = self.log = self._store.begin(plan.run, plan.key, resume=self._options.resume)
-            self._dispatcher = Dispatcher(
-                plan,
-                log,
-                self._background,
-                judge=self._judge,
-                budget=self._options.budget,
-                wake=wake,
-            )
-        self._display.open(self._opening(log))
-        return set(selected)
+            self._display.open(line for part in self.parts for line in part.opening(self._store))
+        return ours
+
+    def start(self) -> None:
+        for dispatcher in self._dispatchers.values():
+            dispatcher.start()
+
+    def add_local_worker(self) -> None:
+        for dispatcher in self._dispatchers.values():
+            dispatcher.add_local_worker()
+
+    def add_worker(self, name: str, send: Callable[[bytes], None]) -> None:
+        """One channel serves all models, so each message goes with its model's label."""
+
+        def send_for(label: str | None, data: bytes) -> None:
+            send(pickle.dumps((label, data)))
+
+        for label, dispatcher in self._dispatchers.items():
+            dispatcher.add_worker(name, partial(send_for, label))
+
+    def receive(self, worker: str, message: tuple[str | None, bytes]) -> None:
+        label, data = message
+        self._dispatchers[label].receive(worker, data)
+
+    def remove_worker(self, name: str) -> None:
+        for dispatcher in self._dispatchers.values():
+            dispatcher.remove_worker(name)
 
     def take_news(self) -> tuple[bool, list[tuple[Conclusion, str | None]]]:
         """Whether every attempt now has a result, and the new ones, each with its worker."""
-        is_over = self.dispatcher.is_over()  # asked first, so that no last result is missed
-        results = self.dispatcher.take_results()
-        conclusions = [(conclusion_of(result), worker) for result, worker in results]
-        if not is_over:
-            self._display.show(self.dispatcher.progress)
-        return is_over, conclusions
+        dispatchers = self._dispatchers
+        # Asked first, so that no last result is missed.
+        under_way = [each for each in dispatchers.values() if not each.is_over()]
+        conclusions = [
+            (conclusion_of(result, label), worker)
+            for label, dispatcher in dispatchers.items()
+            for result, worker in dispatcher.take_results()
+        ]
+        if under_way:
+            self._display.show(joined({label: d.progress for label, d in dispatchers.items()}))
+        return not under_way, conclusions
 
-    def stop(self, reason: str) -> Run:
-        """The run as it went, without its results. `reason` is for endpoints that were not done."""
+    def stop(self, reason: str) -> list[Run]:
         self._display.close()
-        if self.log is None or self._dispatcher is None:
-            run = self._plan.run
-            return replace(run, endpoints=tuple(replace(e, stopped=reason) for e in run.endpoints))
-        run_id = self.log.id if self._plan.check.stored else None
-        return replace(self._dispatcher.stop(reason), id=run_id, sittings=self.log.sittings)
+        return [part.stop(reason) for part in self.parts]
 
-    def _opening(self, log: RunLog) -> str:
-        plan = self._plan
-        what = plan.check.announcement(plan.run, sum(len(t.attempts) for t in plan.targets))
-        if not plan.check.stored:
-            return what
-        return f"{'resuming ' if len(log.sittings) > 1 else ''}run {log.id}: {what}"
+    def _begin(self, part: ModelRun, wake: Callable[[], None]) -> None:
+        plan, options = part.plan, self._options
+        part.log = self._store.begin(
+            plan.run,
+            plan.key,
+            resume=options.resume or bool(options.resume_runs),
+            number=self._numbers.get(plan.run.model),
+            former_key=plan.former_key,
+        )
+        part.dispatcher = self._dispatchers[part.label] = Dispatcher(
+            plan,
+            part.log,
+            self._background,
+            judge=self._judge if plan.judge else None,
+            budget=self._purse,
+            wake=wake,
+        )
+
+    def _numbers_to_resume(self) -> dict[str, int]:
+        """By model."""
+        numbers: dict[str, int] = {}
+        for number in self._options.resume_runs:
+            model = self._store.header(number).model
+            if model not in (part.plan.run.model for part in self.parts):
+                raise UsageError(f"Run {number} is of the model {model!r}, which is not asked for.")
+            if (other := numbers.setdefault(model, number)) != number:
+                raise UsageError(f"Runs {other} and {number} are of one model. Resume one of them.")
+        return numbers

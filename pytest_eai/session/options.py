@@ -26,6 +26,9 @@ _SKIP_THE_MEASURING = {
 }
 
 
+_FOR_SEVERAL = {"--eai-base-url": "To measure several, list them in endpoints.yaml."}
+
+
 def is_worker(config: pytest.Config) -> bool:
     return hasattr(config, "workerinput")
 
@@ -43,18 +46,51 @@ def settle_pytest_options(config: pytest.Config) -> None:
             "--dist each cannot go with --eai-model: it would count each attempt once per worker."
         )
     _join_values_to_options(config)
+    _refuse_bad_values(config)
+
+
+def given(config: pytest.Config, attribute: str) -> list[str]:
+    """An option's values as they were typed. The command line's replace those of `addopts`."""
+    option = _option_of(attribute)
+    values = [text for name, text in _typed(config) if name == attribute]
+    value = getattr(config.option, attribute)
+    if isinstance(value, str) and values[-1:] != [value]:  # a plugin has set it since
+        return [value]
+    on_the_line = sum(each.partition("=")[0] == option for each in config.invocation_params.args)
+    return list(dict.fromkeys(values[-on_the_line:]))
+
+
+def _typed(config: pytest.Config) -> tuple[tuple[str, str], ...]:
+    return getattr(config.option, "eai_typed", ())
+
+
+def _option_of(attribute: str) -> str:
+    return f"--{attribute.replace('_', '-')}"
+
+
+def _refuse_bad_values(config: pytest.Config) -> None:
+    for attribute in dict(_typed(config)):
+        option, value = _option_of(attribute), getattr(config.option, attribute)
+        if isinstance(value, ValueError):
+            raise pytest.UsageError(f"{option} {value}.")
+        # The values are not quoted, since a URL may hold a password.
+        if attribute != "eai_model" and len(given(config, attribute)) > 1:
+            remedy = _FOR_SEVERAL.get(option, "Drop the others.")
+            raise pytest.UsageError(
+                f"{option} is given more than once, and takes one value. {remedy}"
+            )
 
 
 def _join_values_to_options(config: pytest.Config) -> None:
     """xdist takes any separate argument that names a file for a test path, and fails on it if a
     worker has a folder of its own."""
     takes_value = {"--junitxml", "--junit-xml"} | {
-        f"--{name.replace('_', '-')}"
+        _option_of(name)
         for name, value in vars(config.option).items()
         if name.startswith("eai_") and not isinstance(value, bool)
     }
-    given = iter(config.invocation_params.args)
-    joined = [f"{each}={next(given, '')}" if each in takes_value else each for each in given]
+    words = iter(config.invocation_params.args)
+    joined = [f"{each}={next(words, '')}" if each in takes_value else each for each in words]
     config.invocation_params = replace(config.invocation_params, args=tuple(joined))
 
 
@@ -87,7 +123,7 @@ def read_options(config: pytest.Config) -> "Options":
 
     return Options(
         selection=Selection(
-            model=option.eai_model,
+            model=given(config, "eai_model")[0],
             config_file=path(option.eai_config),
             search_dirs=(here, config.rootpath),
             endpoints=tuple(dict.fromkeys(option.eai_endpoint or ())),
@@ -111,6 +147,7 @@ def read_options(config: pytest.Config) -> "Options":
         markdown=path(option.eai_markdown),
         junit=path(junit and os.path.expandvars(junit)),  # as pytest reads it
         resume=option.eai_resume,
+        resume_runs=tuple(option.eai_resume_run or ()),
         budget=option.eai_budget,
         plan=option.eai_plan,
         checks=tuple(name for name in CHECKS if getattr(option, f"eai_{name}", False)),

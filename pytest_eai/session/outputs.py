@@ -1,7 +1,7 @@
 """The files that a run leaves for the user. One that cannot be written costs no other."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -65,19 +65,19 @@ class Outputs:
         with self.noting_problems():
             write_reference(path, run)
 
-    def write_reports(self, options: Options, summary: Summary) -> None:
+    def write_reports(self, options: Options, summaries: Sequence[Summary], *, fleet: bool) -> None:
         if options.json:
-            from pytest_eai.report.json_report import json_report
+            from pytest_eai.report.json_report import json_report, json_reports
 
-            self._write(options.json, json_report(summary))
+            self._write(options.json, json_reports(summaries) if fleet else json_report(*summaries))
         if options.markdown:
             from pytest_eai.report.markdown_report import markdown_report
 
-            self._write(options.markdown, markdown_report(summary))
+            self._write(options.markdown, "\n".join(map(markdown_report, summaries)))
         if options.html:
             from pytest_eai.report.html_report import html_report
 
-            self._write(options.html, html_report([summary]))
+            self._write(options.html, html_report(summaries))
 
     def _write(self, path: Path, text: str) -> None:
         with self.noting_problems():

@@ -1,13 +1,15 @@
 """Progress with the time left: one live line on a terminal, plain periodic lines in a log."""
 
-import textwrap
 import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import pytest
 
 from pytest_eai.dispatch.progress import Progress
 from pytest_eai.report.text import printable
-from pytest_eai.session.terminal import WIDTH, terminal_of
+from pytest_eai.session.terminal import WIDTH, terminal_of, wrapped
 
 # A log gets a line early, then ever fewer: about 140 in ten hours.
 FIRST_LOG_SECONDS = 5.0
@@ -22,11 +24,12 @@ class ProgressDisplay:
         self._told_stopped: set[str] = set()
         self._live_width = 0
 
-    def open(self, heading: str) -> None:
+    def open(self, lines: Iterable[str]) -> None:
         self._began = time.monotonic()
         if terminal := terminal_of(self._config):
             terminal.showfspath = False
-        self._write(heading)
+        for line in lines:
+            self._write(line)
 
     def show(self, progress: Progress) -> None:
         stops = [
@@ -63,9 +66,31 @@ class ProgressDisplay:
     def _write(self, text: str) -> None:
         self.close()
         if terminal := terminal_of(self._config):
-            for line in textwrap.wrap(printable(text), WIDTH, subsequent_indent="  "):
+            for line in wrapped(text):
                 terminal.write_line(line)
             terminal.flush()
+
+
+def joined(by_label: Mapping[str | None, Progress]) -> Progress:
+    """A fleet's progress. Each part's dollars are already the whole's."""
+    if None in by_label:
+        return by_label[None]
+    parts = list(by_label.values())
+    at_judge = [part.judge_seconds_left for part in parts if part.judge_seconds_left is not None]
+    return replace(
+        parts[0],
+        total=sum(part.total for part in parts),
+        counts=sum((part.counts for part in parts), Counter()),
+        awaiting_judge=sum(part.awaiting_judge for part in parts),
+        dollars=max(part.dollars for part in parts),
+        endpoints=tuple(
+            replace(endpoint, name=f"{label}/{endpoint.name}")
+            for label, part in by_label.items()
+            for endpoint in part.endpoints
+        ),
+        judge_problem=next((part.judge_problem for part in parts if part.judge_problem), None),
+        judge_seconds_left=max(at_judge, default=None),
+    )
 
 
 def progress_line(progress: Progress, elapsed: float) -> str:

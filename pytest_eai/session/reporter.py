@@ -1,6 +1,6 @@
 """The reporter hook: gathers the attempts' results from their test reports."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pytest
@@ -9,21 +9,25 @@ from pytest_eai.records.attempt import AttemptKey, AttemptResult
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.report.text import printable
 from pytest_eai.session.items import Conclusion, item_name
+from pytest_eai.session.model_run import ModelRun
 from pytest_eai.session.reports import node_id
 from pytest_eai.store.codec import dumps, loads
 
 _COLORS = {"correct": "green", "errored": "red"}
 
 
-def conclusion_of(result: AttemptResult) -> Conclusion:
-    name, problem = item_name(result.key), printable(result.problem)
-    return Conclusion(name, dumps(result), result.outcome, problem, result.seconds)
+def conclusion_of(result: AttemptResult, label: str | None) -> Conclusion:
+    name, problem = item_name(result.key, label), printable(result.problem)
+    return Conclusion(name, dumps(result), result.outcome, problem, result.seconds, label)
 
 
 class Reporter:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, parts: Sequence[ModelRun]) -> None:
         self._config = config
-        self.results: dict[AttemptKey, AttemptResult] = {}
+        self._models = {part.label: part.plan.run.model for part in parts}
+        self._results: dict[str | None, dict[AttemptKey, AttemptResult]] = {
+            part.label: {} for part in parts
+        }
         self._half_reported: dict[str, object] = {}  # the worker, by item
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -32,11 +36,11 @@ class Reporter:
         elif report.when == "teardown":
             self._half_reported.pop(report.nodeid, None)
         if encoded := vars(report).get("eai_result"):
-            result = loads(AttemptResult, encoded)
+            result, label = loads(AttemptResult, encoded), vars(report)["eai_label"]
             # A worker that crashed may have reported an item that then went to another.
-            if result.key not in self.results:
-                self.results[result.key] = result
-                self._config.hook.pytest_eai_attempt(result=result)
+            if result.key not in self._results[label]:
+                self._results[label][result.key] = result
+                self._config.hook.pytest_eai_attempt(result=result, model=self._models[label])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> object:
@@ -47,29 +51,30 @@ class Reporter:
             return outcome, "", ""
         return outcome, "", (outcome.upper(), {_COLORS.get(outcome, "yellow"): True})
 
-    def report_the_rest(self, results: Iterable[AttemptResult]) -> None:
+    def report_the_rest(self, part: ModelRun) -> None:
         """Those that no item reported, because the session was cut short."""
-        for result in results:
-            if result.key not in self.results:
-                conclusion = conclusion_of(result)
+        for result in part.results:
+            if result.key not in self._results[part.label]:
+                conclusion = conclusion_of(result, part.label)
                 worker = self._half_reported.get(node_id(conclusion.name))
                 for report in conclusion.reports():
                     if worker:  # or JUnit would open a second case
                         vars(report)["node"] = worker
                     self._config.hook.pytest_runtest_logreport(report=report)
 
-    def fill(self, run: Run) -> Run:
+    def fill(self, run: Run, label: str | None) -> Run:
+        results = self._results[label]
         return replace(
             run,
-            reference=run.reference and self._filled(run.reference),
-            endpoints=tuple(map(self._filled, run.endpoints)),
+            reference=run.reference and _filled(run.reference, results),
+            endpoints=tuple(_filled(endpoint, results) for endpoint in run.endpoints),
         )
 
-    def _filled(self, measurement: Measurement) -> Measurement:
-        if measurement.saved_in:
-            return measurement
-        results = tuple(
-            self.results[key] for key in sorted(self.results) if key.endpoint == measurement.name
-        )
-        ends = [result.ended for result in results if result.ended]
-        return replace(measurement, results=results, date=max(ends, default=measurement.date))
+
+def _filled(measurement: Measurement, reported: dict[AttemptKey, AttemptResult]) -> Measurement:
+    if measurement.saved_in:
+        return measurement
+    own = sorted(key for key in reported if key.endpoint == measurement.name)
+    results = tuple(reported[key] for key in own)
+    ends = [result.ended for result in results if result.ended]
+    return replace(measurement, results=results, date=max(ends, default=measurement.date))

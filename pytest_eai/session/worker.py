@@ -2,6 +2,7 @@
 
 import pickle
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -12,9 +13,11 @@ from pytest_eai.dispatch.messages import ToController
 from pytest_eai.dispatch.runner import Runner
 from pytest_eai.session.items import Collection, Conclusion
 from pytest_eai.session.kinds import registered_kinds
+from pytest_eai.session.open_files import raise_limit
 
 
 def start_worker(config: pytest.Config) -> None:
+    raise_limit()  # on another machine, it inherits none
     briefing = vars(config)["workerinput"]["eai"]
     collection = Collection(briefing["items"])
     config.pluginmanager.register(collection, "eai-collection")
@@ -28,9 +31,11 @@ class Worker:
         self._briefing = briefing
         self._collection = collection
         self._channel = briefing["channel"]
-        self._kinds = registered_kinds(config.pluginmanager)
+        # A kind may hold what it loaded for one model's suite, so each model has its own.
+        kinds = {label: registered_kinds(config.pluginmanager) for label in briefing["labels"]}
+        self._kind_names = set(next(iter(kinds.values())))
         self._background = BackgroundLoop()
-        self._runner = Runner(self._kinds, self._send)
+        self._runners = {label: Runner(kinds[label], partial(self._send, label)) for label in kinds}
         self._channel.setcallback(self._receive)
 
     @pytest.hookimpl(tryfirst=True)
@@ -40,13 +45,14 @@ class Worker:
         if theirs != ours:
             raise pytest.UsageError(f"A worker has pytest-eai {ours}. Install {theirs} there.")
         for name in self._briefing["kinds"]:
-            if name not in self._kinds:
+            if name not in self._kind_names:
                 raise pytest.UsageError(
                     f"A worker lacks the eval kind {name!r}. Install its plugin there."
                 )
 
     def pytest_sessionfinish(self) -> None:
-        self._background.submit(self._runner.close()).result()
+        for closing in [self._background.submit(each.close()) for each in self._runners.values()]:
+            closing.result()
         self._background.close()
 
     def _receive(self, data: bytes) -> None:
@@ -57,9 +63,11 @@ class Worker:
             for conclusion in conclusions:
                 self._collection.deliver(conclusion)
         else:
+            label, data = message
+            receive = self._runners[label].receive
             with suppress(RuntimeError):  # the loop has closed
-                self._background.loop.call_soon_threadsafe(self._runner.receive, message)
+                self._background.loop.call_soon_threadsafe(receive, pickle.loads(data))
 
-    def _send(self, message: ToController) -> None:
+    def _send(self, label: str | None, message: ToController) -> None:
         with suppress(OSError):  # the controller is gone, and xdist is ending this worker
-            self._channel.send(pickle.dumps(message))
+            self._channel.send((label, pickle.dumps(message)))

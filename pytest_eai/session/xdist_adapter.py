@@ -36,6 +36,7 @@ class Distribution:
             "channel": channel,
             "version": version("pytest-eai"),
             "kinds": self._measuring.kind_names,
+            "labels": [part.label for part in self._measuring.parts],
             "items": self._item_names,
         }
 
@@ -132,7 +133,7 @@ class Scheduler:
         queued = self._queued.pop(node)
         self._collected.pop(node.gateway.id, None)
         if node in self._enlisted:
-            self._measuring.dispatcher.remove_worker(node.gateway.id)
+            self._measuring.remove_worker(node.gateway.id)
         if node is self._own_tests_node:
             self._own_tests_node = None
         own_tests = [index for index, conclusion in queued.items() if conclusion is None]
@@ -160,10 +161,9 @@ class Scheduler:
                 self.schedule()
 
     def _enlist(self, name: str, node: Node) -> None:
-        dispatcher = self._measuring.dispatcher
         self._enlisted.add(node)
-        self._channels[node].setcallback(partial(dispatcher.receive, name))
-        dispatcher.add_worker(name, partial(self._send, node))
+        self._channels[node].setcallback(partial(self._measuring.receive, name))
+        self._measuring.add_worker(name, partial(self._send, node))
 
     def _send(self, node: Node, data: bytes) -> None:
         with suppress(OSError):  # xdist is about to tell us that this worker is gone
@@ -206,7 +206,7 @@ class Scheduler:
                 self._release_last_test(node, self._spacer)
         else:
             self._is_measuring = True
-            self._measuring.dispatcher.start()
+            self._measuring.start()
 
     def _queue_own_tests(self, ready: list[Node]) -> None:
         if not self._spread_own_tests:

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ class Database:
         self.path = directory.absolute() / FILE_NAME
         self._sync_timer: threading.Timer | None = None
         self._sync_error: OSError | None = None
+        self._copy: os.stat_result | None = None
         with self.explaining():
             if create:
                 _make_folder(directory)
@@ -43,9 +44,14 @@ class Database:
 
     def _open(self, *, create: bool) -> None:
         self._connection = sqlite3.connect(
-            self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.path.as_uri() + ("" if create else self._reading_mode()),
+            uri=True,
+            timeout=BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
+            self._file = self.path.stat()
             if self.value("SELECT count(*) FROM sqlite_master"):
                 self._check_format()
             elif create:
@@ -58,6 +64,35 @@ class Database:
         except BaseException:
             self._connection.close()
             raise
+
+    def _reading_mode(self) -> str:
+        """SQLite would make its log beside the file. Where it cannot, and there is no log, nobody
+        is writing, and the file is whole."""
+        if os.access(self.path.parent, os.W_OK) and os.access(self.path, os.W_OK):
+            return ""
+        return "?mode=ro" if os.path.exists(f"{self.path}-wal") else "?immutable=1"
+
+    def is_gone(self) -> bool:
+        """SQLite goes on writing to a file that was deleted, and tells nobody."""
+        try:
+            return not os.path.samestat(self._file, self.path.stat())
+        except OSError:
+            return True
+
+    def put_back(self) -> bool:
+        """Copies all of a store that is gone to its place, unless another has taken that."""
+        try:
+            _make_folder(self.path.parent)
+            if not (self._copy and os.path.samestat(self._copy, self.path.stat())):
+                self.path.touch(exist_ok=False)
+                self._copy = self.path.stat()
+                for log in ("-wal", "-shm"):  # the copy must not take ours for its own
+                    Path(f"{self.path}{log}").unlink(missing_ok=True)
+            with closing(sqlite3.connect(self.path)) as copy:
+                self._connection.backup(copy)
+        except (sqlite3.Error, OSError):
+            return False
+        return True
 
     def _absent(self) -> StoreError:
         return StoreError(

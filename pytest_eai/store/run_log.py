@@ -10,6 +10,7 @@ from pytest_eai.records.probes import Probed
 from pytest_eai.records.run import Run
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.task import Grade, Judgement, JudgeQuestion, Task
+from pytest_eai.records.words import counted
 from pytest_eai.store import rows
 from pytest_eai.store.codec import dumps, loads, pack, unpack
 from pytest_eai.store.database import Database
@@ -32,6 +33,9 @@ class RunLog:
         self._plan_key = plan_key
         self._lock = lock
         self._task_rows: dict[tuple[str, str], int] = {}
+        self._unkept = 0
+        self._was_put_back = False
+        self.is_lost = False
 
     def results(self, endpoint: str) -> list[AttemptResult]:
         with self._database.reading():
@@ -64,7 +68,7 @@ class RunLog:
         with self._database.writing():
             sql = "SELECT negotiated FROM measurements WHERE id = ?"
             earlier = rows.loads_if_any(Settings, self._database.value(sql, self._row(endpoint)))
-            if earlier and _comparable(earlier) == _comparable(settings):
+            if earlier and _may_mix(earlier, settings):
                 return True
             if earlier:
                 self._database.insert("measurements", run=self.id, endpoint=endpoint)
@@ -89,6 +93,7 @@ class RunLog:
     ) -> None:
         """It supersedes an earlier try of the same key, which stays in the file."""
         database, key = self._database, result.key
+        self._unkept += 1
         with database.writing():
             task_row = self._task_rows.get((key.eval, key.task)) or database.share(task)
             attempt = database.insert(
@@ -106,6 +111,7 @@ class RunLog:
                 exchanges=transcript,
             )
         self._task_rows[key.eval, key.task] = task_row  # only now: a failed write takes it back
+        self._unkept -= 1
 
     def save_judgement(self, result: AttemptResult, judgement: Judgement) -> None:
         """`result` replaces the stored one, which was ungraded."""
@@ -130,6 +136,25 @@ class RunLog:
                     self._set_probed(measurement.name, measurement.probed)
         finally:
             self._lock.release()
+            if self._database.is_gone():
+                self._was_put_back = self._database.put_back()
+                self.is_lost = not self._was_put_back
+
+    def losses(self) -> list[str]:
+        """What the user should know of the store, once the run has ended."""
+        path = self._database.path
+        if self.is_lost:
+            return [
+                f"{path} was deleted or replaced during run {self.id}. None of its replies were "
+                "kept, so it cannot be resumed or shown: its reports are all that is left."
+            ]
+        said = [f"{path} was deleted during the run, and is written back."] * self._was_put_back
+        if self._unkept:
+            said.append(
+                f"The store did not keep {counted(self._unkept, 'attempt')} of run {self.id}. "
+                "These reports count them, and --eai-resume would send them again."
+            )
+        return said
 
     def _row(self, endpoint: str) -> int | None:
         return rows.current_measurement(self._database, self.id, endpoint)
@@ -148,12 +173,17 @@ class RunLog:
         self._database.execute(sql, value, self._own_row(endpoint))
 
 
+def _may_mix(earlier: Settings, now: Settings) -> bool:
+    """What a server told only once, as its window when its listing failed, is no difference."""
+    windows = {earlier.context_window, now.context_window} - {None}
+    return len(windows) < 2 and _comparable(earlier) == _comparable(now)
+
+
 def _comparable(settings: Settings) -> tuple[object, ...]:
     """What can change an outcome. A dialect's spelling cannot, nor can a refusal's words."""
     return (
         settings.shown(),
         settings.reasoning_switch,
-        settings.context_window,
         settings.tools_refused,
         settings.simulated,
     )

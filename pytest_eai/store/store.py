@@ -68,21 +68,29 @@ class Store:
             lock.release()
         self._database.close()
 
-    def begin(self, run: Run, plan_key: str, *, resume: bool) -> RunLog:
-        """Go on with the last run of this plan, if asked to and it is unfinished and no live
-        process holds it. Else add a run."""
-        database = self._database
+    def begin(
+        self,
+        run: Run,
+        plan_key: str,
+        *,
+        resume: bool,
+        number: int | None = None,
+        former_key: str | None = None,
+    ) -> RunLog:
+        """Go on with the run of that `number`, or with the last run of this plan if asked to and
+        it is unfinished and no live process holds it. Else add a run."""
+        database, keys = self._database, (plan_key, former_key)
         database.check_pages()
         now = datetime.now(timezone.utc)
         # The lock is taken inside the transaction, so no rival ever sees a live run without it.
         with database.writing():
-            last = database.execute(
-                "SELECT id, finished, header FROM runs WHERE plan_key = ? ORDER BY id DESC LIMIT 1",
-                plan_key,
-            ).fetchone()
-            lock = self._hold(last[0]) if resume and last and not last[1] else None
+            if number is not None:
+                lock: BaseFileLock | None = self._hold_to_resume(number, run, keys)
+            else:
+                number, finished = next(iter(self._runs_of_plan(keys)), (0, True))
+                lock = self._hold(number) if resume and not finished else None
             if lock:
-                run = replace(run, id=last[0], sittings=(*loads(Run, last[2]).sittings, now))
+                run = replace(run, id=number, sittings=(*self._header(number).sittings, now))
             else:
                 run = replace(run, id=None, sittings=(now,))
             run_id = rows.write_header(database, run, plan_key, finished=False)
@@ -92,6 +100,35 @@ class Store:
                     "Let that run end, or name another folder with --eai-dir."
                 )
         return RunLog(database, run_id, plan_key, run.sittings, lock)
+
+    def left_unfinished(self, plan_key: str, former_key: str | None = None) -> list[RunRow]:
+        """This plan's runs since its last finished one, that have attempts and are not running."""
+        found = []
+        with self._database.writing():  # no rival may see the locks that this tries
+            for run_id, finished in self._runs_of_plan((plan_key, former_key)):
+                if finished:
+                    break
+                if lock := self._hold(run_id):
+                    lock.release()
+                    found.append(self._run_row(run_id, self._header(run_id)))
+        return sorted((row for row in found if row.attempts), key=lambda row: -row.attempts)[:3]
+
+    def _runs_of_plan(self, keys: tuple[str, str | None]) -> list[tuple[int, bool]]:
+        """The latest first, each with whether it is finished."""
+        sql = "SELECT id, finished FROM runs WHERE plan_key IN (?, ?) ORDER BY id DESC"
+        return self._database.execute(sql, *keys).fetchall()
+
+    def _hold_to_resume(self, number: int, run: Run, keys: tuple[str, str | None]) -> BaseFileLock:
+        stored, of_plan = self._header(number), dict(self._runs_of_plan(keys))
+        if number not in of_plan:
+            why = f"its {_difference(stored, run)}, so its attempts cannot be mixed with these"
+        elif of_plan[number]:
+            why = f"it is finished. `eai show {number}` prints its report"
+        elif lock := self._hold(number):
+            return lock
+        else:
+            why = "another process is running it"
+        raise StoreError(f"Run {number} cannot be resumed: {why}.")
 
     def _hold(self, run_id: int) -> BaseFileLock | None:
         """The system frees this lock when its process dies, however it dies."""
@@ -131,6 +168,11 @@ class Store:
                 reference=run.reference and rows.read_measurement(database, run, run.reference),
                 endpoints=tuple(rows.read_measurement(database, run, m) for m in run.endpoints),
             )
+
+    def header(self, run_id: int) -> Run:
+        """The run without its results."""
+        with self._database.reading():
+            return self._header(run_id)
 
     def _header(self, run_id: int) -> Run:
         in_range = run_id.bit_length() < 64
@@ -196,3 +238,13 @@ class Store:
                     if most == all_tasks:
                         return best
         return best
+
+
+def _difference(stored: Run, run: Run) -> str:
+    if stored.method != run.method:
+        return f"check is {stored.method}"
+    if stored.build != run.build:
+        return f"--eai-build is {stored.build or 'not set'}"
+    if stored.suite.fingerprint != run.suite.fingerprint:
+        return "tasks, judge or sampling differ"
+    return "endpoints, reference, profile, repeats or selection differ"

@@ -90,7 +90,9 @@ class Project:
         self.write_yaml("endpoints.yaml", {"models": {"m": model}, **self.top})
 
     def arguments(self, *extra):
-        return ["--eai-model=m", "--junitxml=junit.xml", "--eai-json=report.json", *extra]
+        usual = ["--eai-model=m", "--junitxml=junit.xml", "--eai-json=report.json"]
+        replaced = {str(each).partition("=")[0] for each in extra}
+        return [*(each for each in usual if each.partition("=")[0] not in replaced), *extra]
 
     def run(self, *extra):
         return self.pytester.runpytest_inprocess(*self.arguments(*extra))

@@ -119,7 +119,6 @@ def test_the_same_negotiation_keeps_attempts_and_what_they_taught(store):
     [
         {"temperature": None},
         {"reasoning_switch": {"thinking": True}},
-        {"context_window": 4096},
         {"tools_refused": True},
         {"simulated": True},
     ],
@@ -190,3 +189,12 @@ def test_stored_records_may_lack_later_fields_or_have_unknown_ones(store, folder
     with closing(sqlite3.connect(folder / "store.sqlite")) as file, file:
         file.execute("UPDATE attempts SET result = replace(result, 'retries', 'from_the_future')")
     assert log.results("staging") == [result()]
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "mixes"), [(8192, 4096, False), (8192, None, True), (None, 4096, True)]
+)
+def test_another_window_sets_attempts_aside_unless_it_was_told_only_once(store, before, now, mixes):
+    log = store.begin(run(planned()), "plan", resume=False)
+    log.negotiated("staging", replace(SETTINGS, context_window=before))
+    assert log.negotiated("staging", replace(SETTINGS, context_window=now)) == mixes
