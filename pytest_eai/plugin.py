@@ -52,7 +52,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--eai-budget", metavar="DOLLARS", type=float, help="stop there, ready to resume")
 
     add("--eai-plan", action="store_true", help="print tokens, cost and time; send nothing")
-    add("--eai-preflight", action="store_true", help="run only the short checks")
+    add("--eai-scan", action="store_true", help="look for serving faults; needs no reference")
+    add("--eai-seed", metavar="N", type=int, help="generate other requests for the scan")
+    add("--eai-preflight", action="store_true", help="run only the scan's short subset")
     add("--eai-quick", action="store_true", help="the quick gate, against a saved reference")
     add("--eai-drift", action="store_true", help="only compare token probabilities")
     add("--eai-max-drift", metavar="D", type=float, help="the limit on drift (default: 0.03)")

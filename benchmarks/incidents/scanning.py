@@ -26,7 +26,7 @@ from pytest_eai.records.summary import EndpointSummary
 from pytest_eai.store.store import Store
 from pytest_eai.summary.summarize import summarize
 
-CHECK = "preflight"
+CHECK = "scan"
 IN_FLIGHT = 32
 LONGEST_PROMPT = 32_000
 
@@ -70,7 +70,8 @@ def _plan(model: str, seed: int, port: int, with_reference: bool, folder: Path) 
     def endpoint(name: str) -> Endpoint:
         return Endpoint(name, f"http://127.0.0.1:{port}/{name}/v1", model)
 
-    options = Options(Selection(model, None, ()), folder, checks=(CHECK,), concurrency=IN_FLIGHT)
+    selection = Selection(model, None, ())
+    options = Options(selection, folder, checks=(CHECK,), concurrency=IN_FLIGHT, seed=seed)
     reference = endpoint(REFERENCE) if with_reference else None
     profile, endpoints = default_profile(model), (endpoint("endpoint"),)
     lite = read_suite("lite")

@@ -8,6 +8,14 @@ reasoning_switches:
   - chat_template_kwargs: {thinking: true, reasoning_effort: max} # vLLM and SGLang
   - thinking: {type: enabled} # DeepSeek's API
 reasoning_replay: all
+typed_calls: true
+samples_while_reasoning: true
+template_shows:
+  - later system messages
+  - text beside calls
+  - parallel calls
+  - reasoning in a loop
+  - whole schemas
 max_output_tokens: 393216
 context_window: 1048576
 reference_setup: # as Artificial Analysis published it

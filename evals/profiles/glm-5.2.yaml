@@ -3,6 +3,13 @@ top_p: 0.95
 reasoning_effort: max
 expects_reasoning: true # thinking is on by default
 reasoning_replay: turn
+lower_effort: high # its template reads any other word as max
+template_shows:
+  - later system messages
+  - text beside calls
+  - parallel calls
+  - reasoning in a loop
+  - whole schemas
 max_output_tokens: 131072
 context_window: 1048576
 reference_setup: # as Artificial Analysis published it

@@ -3,6 +3,8 @@ top_p: 1.0
 reasoning_effort: high
 expects_reasoning: true # thinking is always on
 reasoning_replay: turn
+typed_calls: true
+template_writes_date: true
 max_output_tokens: 131072 # the prompt shares these, so a long one leaves less
 context_window: 131072
 reference_setup: # as Artificial Analysis published it

@@ -8,7 +8,7 @@ from typing import Any
 from local.scripted.families import FAMILIES
 from local.scripted.reading import Conversation, read_prompt
 from local.scripted.writing import WRITERS
-from pytest_eai.checks.preflight.answers import rehearse_probe
+from pytest_eai.checks.scan.answers import rehearse_probe
 from pytest_eai.kinds.base import Rehearsal
 from pytest_eai.kinds.loading import LoadedEval
 from pytest_eai.records.reply import ToolCall
@@ -100,7 +100,7 @@ class ScriptedModel:
         request = ChatRequest({}, messages, tools, 0)
         if task := self._tasks.match(request):
             return task.rehearse(request, correct=True)
-        return rehearse_probe(messages, tools)
+        return rehearse_probe(messages, tools, chance)
 
 
 def _ordered(value: Any, schema: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pytest_eai.records.endpoint import Endpoint, Profile
 from pytest_eai.records.reply import Exchange, Failure, Reply
@@ -15,7 +15,7 @@ from pytest_eai.wire.negotiation.negotiate import check_alive
 # A run asks for the most. Here, a small model that rambles must not take minutes.
 _PLAIN_LIMIT = 128
 _THINKING_LIMIT = 4096
-_VARIED = ("max_tokens", "max_completion_tokens", "stream")
+_VARIED = ("max_tokens", "max_completion_tokens", "stream", "temperature", "top_p")
 _STALL_SECONDS = 300.0  # an unstreamed reply is silent until it ends
 _RATE_LIMIT_GRACE = 60.0
 _MOST_CHARS_PER_TOKEN = 8  # on average, in a count or in plain English
@@ -28,14 +28,21 @@ class Question:
     streamed: bool = True  # where the endpoint streams at all
     limit: int | None = None  # of output tokens; None: enough for a short answer
     effort: str | None = None  # None: the negotiated one
+    changes: JsonObject = field(default_factory=dict)  # to the negotiated settings
+    overrides: JsonObject = field(default_factory=dict)  # to the body
+    exact: bool = False  # a refusal stands, and no fallback is looked for
+    answer_chars: int = 0  # how long the right answer is
 
 
 class NoReply(Exception):
     """Nothing usable came, so the check is not measured."""
 
-    def __init__(self, failure: Failure, request: JsonObject | None = None) -> None:
+    def __init__(self, failure: Failure, exchange: Exchange | None = None) -> None:
         super().__init__(str(failure))
-        self.request = request
+        self.exchange = exchange
+        self.request = exchange.request if exchange else None
+        # The server answers others, so something in this request may be what breaks it.
+        self.may_be_this_request = False
 
 
 class ProbeClient:
@@ -53,17 +60,27 @@ class ProbeClient:
         self.concurrency = concurrency
         self._slots = asyncio.Semaphore(concurrency)
         self._fatal: Failure | None = None
-        self.input_tokens = self.output_tokens = 0
+        self.requests = self.input_tokens = self.output_tokens = 0
+
+    @property
+    def lower_effort(self) -> str | None:
+        """One at which the model should reason less than at the negotiated effort."""
+        lower, highest = self.profile.lower_effort, self.settings.reasoning_effort
+        return None if highest in (None, lower, "low") else lower
 
     async def ask(self, question: Question) -> Exchange:
         """A reply, or a refusal of this very request. Raises NoReply for anything else."""
-        limit = question.limit or (_THINKING_LIMIT if self.thinks else _PLAIN_LIMIT)
+        room = question.answer_chars // 2
+        limit = question.limit or room + (_THINKING_LIMIT if self.thinks else _PLAIN_LIMIT)
         exchange = await self._send(question, limit)
-        if not question.limit and limit == _PLAIN_LIMIT and _cut_while_thinking(exchange.reply):
-            exchange = await self._send(question, _THINKING_LIMIT)
+        if not (question.limit or self.thinks) and _cut_while_thinking(exchange.reply):
+            exchange = await self._send(question, room + _THINKING_LIMIT)
         failure = exchange.failure
         if failure and failure.effect != "wrong" and failure.cause != "refused":
-            raise NoReply(failure, exchange.request)
+            no_reply = NoReply(failure, exchange)
+            is_broken = failure.cause in ("server-error", "cut-stream")
+            no_reply.may_be_this_request = is_broken and not self._fatal
+            raise no_reply
         return exchange
 
     async def _send(self, question: Question, limit: int) -> Exchange:
@@ -73,7 +90,12 @@ class ProbeClient:
             stream=self.settings.stream and question.streamed,
             max_output_tokens=most and min(limit, most),
         )
-        overrides = {"reasoning_effort": question.effort} if question.effort else None
+        settings = replace(settings, **question.changes)
+        overrides = dict(question.overrides)
+        if question.effort:
+            overrides["reasoning_effort"] = question.effort
+        if question.exact:
+            overrides["stream"] = settings.stream
         async with self._slots:
             if self._fatal:
                 raise NoReply(self._fatal)
@@ -81,6 +103,7 @@ class ProbeClient:
                 exchange = await client.exchange(
                     question.messages, question.tools, overrides=overrides
                 )
+            self.requests += 1
             if exchange.reply:
                 self.input_tokens += exchange.reply.usage.prompt_tokens or 0
                 self.output_tokens += exchange.reply.usage.completion_tokens or 0

@@ -8,7 +8,8 @@ from pytest_eai.records.run import Method
 DEFAULT: Method = "index"
 
 CHECKS: dict[Method, str] = {
-    "preflight": "pytest_eai.checks.preflight.check:Preflight",
+    "scan": "pytest_eai.checks.scan.check:Scan",
+    "preflight": "pytest_eai.checks.scan.check:Preflight",
     "drift": "pytest_eai.checks.drift.check:Drift",
     "quick": "pytest_eai.checks.quick.check:Quick",
     "index": "pytest_eai.checks.index.check:Index",

@@ -52,6 +52,7 @@ def make_endpoint(
         price=Price(entry.price.input, entry.price.output) if entry.price else None,
         note=credentials.without(secrets, note) or None,
         gate=entry.gate,
+        accept=tuple(entry.accept),
         setup=credentials.without(secrets, setup),
         hosted=isinstance(entry, ReferenceEntry) and entry.hosted,
         model_is_default=not entry.model,

@@ -91,6 +91,9 @@ class EndpointEntry(Entry):
         default=None, description="For forecasts, costs and the budget."
     )
     note: Text | None = Field(default=None, description="Shown with its results.")
+    accept: list[Line] = Field(
+        default=[], description="Known findings of the scan, by id or code, that do not fail it."
+    )
     gate: bool = Field(default=True, description="false: report it, but do not gate on it.")
     setup: ShownObject | None = Field(
         default=None, description="How it is deployed: GPU, framework, image, precision, and so on."

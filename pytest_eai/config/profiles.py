@@ -11,7 +11,7 @@ from pytest_eai.config.files import SHIPPED, named_file, shipped_files
 from pytest_eai.config.places import Place
 from pytest_eai.config.validation import Entry, validated
 from pytest_eai.config.yaml_file import read_yaml
-from pytest_eai.records.endpoint import Profile
+from pytest_eai.records.endpoint import Profile, TemplatePart
 
 PROFILES = SHIPPED / "profiles"
 
@@ -39,6 +39,16 @@ class ProfileFile(Entry):
     reasoning_replay: Literal["all", "turn"] = Field(
         default=Profile.reasoning_replay,
         description="Whose reasoning goes back in a tool loop: every reply's, or this turn's.",
+    )
+    lower_effort: Line = Field(
+        default=Profile.lower_effort,
+        description="An effort at which it reasons less, for the scan.",
+    )
+    template_shows: list[TemplatePart] = Field(
+        default=[], description="Optional parts of a request that the scan may demand."
+    )
+    typed_calls: bool = Field(
+        default=False, description='true: its call format tells 5 from "5", whatever the schema.'
     )
     max_output_tokens: Count = Field(
         default=Profile.max_output_tokens, description="The model's largest output."
@@ -79,6 +89,5 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> Profile:
             raise (place / "extends").error("the profile extends itself")
         base = _read(parent, chain)
     changes = file.model_dump(exclude_unset=True, exclude={"extends"})
-    if "reasoning_switches" in changes:
-        changes["reasoning_switches"] = tuple(changes["reasoning_switches"])
+    changes |= {name: tuple(value) for name, value in changes.items() if isinstance(value, list)}
     return replace(base, name=path.stem, **changes)

@@ -34,6 +34,7 @@ class Options:
     max_drift: float | None = None
     margin_percent: float | None = None
     allow_above: bool = False
+    seed: int = 0
 
     def __post_init__(self) -> None:
         self._check_ranges()

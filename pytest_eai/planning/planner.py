@@ -67,6 +67,7 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
         method=check.name,
         rules=options.rules,
         build=options.build,
+        seed=options.seed,
         narrowed=len(evals) < len(suite.evals),
         expects_reasoning=targets.profile.expects_reasoning,
         judge_price=judge.price if judge else None,

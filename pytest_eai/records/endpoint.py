@@ -41,11 +41,22 @@ class Endpoint:
     price: Price | None = None
     note: str | None = None
     gate: bool = True
+    accept: tuple[str, ...] = ()  # known findings of the scan, by the start of their ids
     setup: JsonObject | None = None  # how a reference is deployed
     hosted: bool = False  # a reference that is someone's hosted service, not a self-hosted one
     # No model was named, so the only one that the server lists is asked for.
     model_is_default: bool = field(default=False, compare=False)
     window_is_listed: bool = field(default=False, compare=False)  # by the server, not the user
+
+
+# What some sound chat templates leave out of the prompt.
+TemplatePart = Literal[
+    "later system messages",
+    "text beside calls",
+    "parallel calls",
+    "reasoning in a loop",
+    "whole schemas",
+]
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,9 @@ class Profile:
     expects_reasoning: bool = False
     # Whose reasoning goes back in a tool loop: every earlier reply's, or only the current turn's.
     reasoning_replay: Literal["all", "turn"] = "all"
+    lower_effort: str = "low"  # a mode in which it reasons less than in the highest
+    template_shows: tuple[TemplatePart, ...] = ()
+    typed_calls: bool = False  # its call format tells 5 from "5", whatever the schema
     max_output_tokens: int = 131_072
     context_window: int | None = None
     template_writes_date: bool = False  # so greedy replies of two days do not compare

@@ -1,6 +1,6 @@
 """One request that shows a finding, as reports quote it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pytest_eai.records.values import JsonObject
 
@@ -9,7 +9,7 @@ CONTINUED = "  "  # in a reply, opens each further line of a part, so no text ca
 
 @dataclass(frozen=True)
 class Example:
-    request: JsonObject  # with long texts shortened; `curl` sends it whole
+    request: JsonObject = field(hash=False)  # with long texts shortened; `curl` sends it whole
     reply: str  # a part for each label, such as "content: ..." or "call: ..."
     curl: str
     request_id: str | None = None

@@ -1,12 +1,49 @@
 """What a check's own requests found at one endpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pytest_eai.records.drift import DriftSample
+from pytest_eai.records.examples import Example
 
-# "excused": it failed at the reference too. "unmeasured": no usable reply came.
-Status = Literal["passed", "failed", "excused", "skipped", "unmeasured"]
+Status = Literal[
+    "passed",
+    "failed",
+    "warned",  # a fault that needs rare input, or too faint to be sure of
+    "accepted",  # the endpoint lists it under `accept:`
+    "excused",  # the reference has it too
+    "skipped",  # it does not apply, or only a reference could tell
+    "unmeasured",  # no usable reply came
+]
+
+# What a finding rests on, which decides what else it takes to fail an endpoint.
+Basis = Literal[
+    "fault",  # no sound model or template does it
+    "habit",  # some do, so it takes a reference that does not
+    "rate",  # the model may slip like that, so it takes a reference that slips far less
+    "unsupported",  # an optional feature was refused
+]
+
+
+@dataclass(frozen=True)
+class ProbeFinding:
+    code: str  # a note's
+    sign: str  # the kind of miss, such as "trimmed"
+    what: str
+    basis: Basis = "fault"
+    subject: str = ""  # the value or the part of a request that it hits
+    triggers: tuple[str, ...] = ()  # what the smallest request that shows it still has
+    remedy: str = ""
+    rare: bool = False  # at most a warning
+    tokens: int | None = None  # the length at which it starts
+    misses: int = 1
+    tries: int = 1
+    shared: bool | None = None  # whether a live reference, asked the same, showed it too
+    examples: tuple[Example, ...] = ()
+    # These three are set once it is judged.
+    id: str = ""  # for `accept:`
+    status: Status = "failed"
+    text: str = ""  # whole by itself
 
 
 @dataclass(frozen=True)
@@ -16,6 +53,10 @@ class ProbeResult:
     detail: str
     curl: str | None = None  # reproduces a failure
     seconds: float = 0.0
+    findings: tuple[ProbeFinding, ...] = ()
+    replies: int = 0  # to first tries
+    missed: int = 0  # of those
+    slips: int = 0  # of those, the misses that no finding explains
 
 
 @dataclass(frozen=True)
@@ -23,6 +64,15 @@ class ProbeSet:
     results: tuple[ProbeResult, ...]
     input_tokens: int = 0
     output_tokens: int = 0
+    requests: int = 0
+    seed: int | None = None  # None: preflight generates nothing
+    weak: bool = False  # the model slips too often for its misses to blame the server
+    seen: tuple[str, ...] = ()  # "sign/subject" of every miss, confirmed or not
+    measures: dict[str, float] = field(default_factory=dict)  # to compare with a reference's
+    # The request behind each measure, and a reply to show beside an endpoint's.
+    samples: dict[str, Example] = field(default_factory=dict)
+    untested: tuple[str, ...] = ()
+    accept: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

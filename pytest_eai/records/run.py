@@ -11,7 +11,7 @@ from pytest_eai.records.probes import Probed, ProbeSet
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import JsonObject, digest
 
-Method = Literal["index", "quick", "drift", "preflight"]
+Method = Literal["index", "quick", "drift", "preflight", "scan"]
 
 REFERENCE = "reference"  # the reference's name as an endpoint
 
@@ -106,6 +106,7 @@ class Run:
     method: Method = "index"
     rules: GateRules = GateRules()
     build: str | None = None
+    seed: int = 0  # of the requests that a scan generates
     narrowed: bool = False  # partial, by -k, --deselect or --eai-eval
     expects_reasoning: bool = False
     judge_price: Price | None = None

@@ -29,6 +29,12 @@ NoteCode = Literal[
     "numeric-drift",
     "hidden-sampling",
     "prompt-template",
+    "prompt-dropped",
+    "structured-output",
+    "garbled-output",
+    "token-leak",
+    "cross-talk",
+    "uneven-fleet",
     "errors",
     "user",
 ]

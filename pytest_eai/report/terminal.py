@@ -14,6 +14,8 @@ ATTEMPTS_SHOWN = 2  # of a note's; the other reports have all
 _STATUS_STYLES = {
     "passed": "green",
     "failed": "bold red",
+    "warned": "yellow",
+    "accepted": "yellow",
     "excused": "yellow",
     "unmeasured": "bold yellow",
     "skipped": "dim",

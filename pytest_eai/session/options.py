@@ -137,6 +137,7 @@ def read_options(config: pytest.Config) -> "Options":
         ),
         directory=here / Path(option.eai_dir).expanduser(),
         build=option.eai_build or None,
+        seed=option.eai_seed or 0,
         evals=tuple(option.eai_eval or ()),
         repeats=option.eai_repeats,
         concurrency=option.eai_concurrency,

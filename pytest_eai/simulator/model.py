@@ -2,10 +2,11 @@
 
 import json
 import math
+import random
 from collections import Counter
 from dataclasses import replace
 
-from pytest_eai.checks.preflight.answers import rehearse_probe
+from pytest_eai.checks.scan.answers import rehearse_probe
 from pytest_eai.judge.prompt import read_question, verdict_text
 from pytest_eai.kinds.base import Rehearsal
 from pytest_eai.records.task import JudgeQuestion
@@ -15,6 +16,7 @@ from pytest_eai.simulator.completion import Call, Completion, Culprit
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.draws import NORMAL, Draws, normal, uniform
 from pytest_eai.simulator.filler import prose
+from pytest_eai.simulator.grammar import constrained
 from pytest_eai.simulator.language_model import continue_prompt
 from pytest_eai.simulator.other_replies import judges_correct, other_reply
 from pytest_eai.simulator.refusals import check_request
@@ -91,8 +93,10 @@ class SimulatedModel:
         subject = digest(request.body)
         self._times_asked[subject] += 1
         seed = f"{self.deployment.seed}/{self._name}/{subject}/{self._times_asked[subject]}"
-        draws = Draws(seed)
-        if rehearsal := rehearse_probe(self._as_read(request), request.tools):
+        draws = Draws(seed) if self._samples(request) else Draws(subject)
+        chance = random.Random(draws.uniform("words"))
+        if rehearsal := rehearse_probe(self._as_read(request), request.tools, chance):
+            rehearsal = constrained(rehearsal, request.body)
             demand = math.exp(_LENGTH_SIGMA * _REPEAT_PART * draws.normal("length")) / 2
             reply = self._deliver(request, self._write(request, rehearsal, draws, demand), draws)
         elif request.body.get("logprobs") or request.body.get("temperature") == 0:
@@ -102,9 +106,14 @@ class SimulatedModel:
                 request, self.deployment, reasons=reasons, limit=limit, seed=seed
             )
         else:
-            reply = self._write(request, other_reply(request), draws, _OTHER_REPLY_SCALE)
+            rehearsal = constrained(other_reply(request), request.body)
+            reply = self._write(request, rehearsal, draws, _OTHER_REPLY_SCALE)
             reply = faults.cut_at(reply, self._limit(request))
         return reply
+
+    def _samples(self, request: ChatRequest) -> bool:
+        is_greedy = request.body.get("temperature") == 0 or (request.body.get("top_p") or 1) < 0.01
+        return not self.deployment.cached and (not is_greedy or self.deployment.hidden_sampling > 0)
 
     def _write(
         self, request: ChatRequest, rehearsal: Rehearsal, draws: Draws, demand: float
@@ -129,6 +138,11 @@ class SimulatedModel:
         """How much it reasons, as a multiple of what it does at high effort."""
         switched_on = request.option("chat_template_kwargs", "thinking")
         if self.deployment.needs_thinking_switch and not switched_on:
+            return 0
+        if (
+            switched_on is False
+            or request.option("chat_template_kwargs", "enable_thinking") is False
+        ):
             return 0
         if self.deployment.short_reasoning:
             return 1 - self.deployment.short_reasoning

@@ -10,6 +10,7 @@ from typing import Any
 from pytest_eai.records.agreement import KEY_REPEATS
 from pytest_eai.records.attempt import AttemptKey, AttemptResult, Evidence
 from pytest_eai.records.drift import DriftSample
+from pytest_eai.records.probes import ProbeSet
 from pytest_eai.records.run import REFERENCE, EvalInfo, Measurement, Run
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import JsonObject, digest
@@ -66,6 +67,7 @@ class SavedReference:
     suite: SavedSuite
     evals: dict[str, SavedEval]
     drift: DriftSample | None = None
+    probes: ProbeSet | None = None
 
 
 def to_saved(run: Run, reference: Measurement) -> SavedReference:
@@ -86,7 +88,18 @@ def to_saved(run: Run, reference: Measurement) -> SavedReference:
         suite=SavedSuite(suite.name, suite.version, suite.fingerprint, suite.judge, suite.sampling),
         evals={e.name: _saved_eval(e, reference) for e in suite.evals},
         drift=reference.drift,
+        probes=reference.probes and _without_requests(reference.probes),
     )
+
+
+def _without_requests(probes: ProbeSet) -> ProbeSet:
+    """They hold the reference's URL and `extra_body`, and a saved reference is passed around."""
+    results = tuple(
+        replace(each, curl=None, findings=tuple(replace(f, examples=()) for f in each.findings))
+        for each in probes.results
+    )
+    samples = {name: replace(each, request={}, curl="") for name, each in probes.samples.items()}
+    return replace(probes, results=results, samples=samples)
 
 
 def _saved_eval(info: EvalInfo, reference: Measurement) -> SavedEval:
@@ -143,6 +156,7 @@ def to_measurement(saved: SavedReference, file_name: str) -> Measurement:
         results=tuple(results),
         settings=settings,
         drift=saved.drift,
+        probes=saved.probes,
         gated=False,
         served_model=saved.served_model,
         setup=saved.setup,
@@ -183,7 +197,7 @@ def to_text(saved: SavedReference) -> str:
     """JSON with a line for each task, and for each token of the drift sample."""
     document = json.loads(dumps(saved))
     document["checksum"] = checksum_of(document)
-    depths = {"evals": 3, "drift": 4}
+    depths = {"evals": 3, "drift": 4, "probes": 2}
     lines = [
         f" {dumps(name)}: {_spread(value, depths.get(name, 1), ' ')}"
         for name, value in document.items()

@@ -5,6 +5,7 @@ from datetime import datetime, timezone
 
 from pytest_eai.checks.base import Check
 from pytest_eai.checks.drift.compare import compare_drift
+from pytest_eai.checks.scan.verdict import judge_scan
 from pytest_eai.checks.table import new_check
 from pytest_eai.diagnosis.notes import diagnose
 from pytest_eai.records.run import Measurement, Run
@@ -56,9 +57,11 @@ def describe(
     measurement: Measurement,
     comparison: Comparison,
     drift: DriftSummary | None = None,
+    reference: Measurement | None = None,
 ) -> EndpointSummary:
     """Adds the diagnosis, and what is known of the endpoint, to a comparison."""
     notes, gap = diagnose(measurement, comparison.pairings, comparison.ratio, drift)
+    scan = judge_scan(measurement, reference)
     obstacles = [found for pairing in comparison.pairings for found in obstacles_of(pairing)]
     resumable = any(obstacle.kind in FIXED_BY_RESUMING for obstacle in obstacles)
     return EndpointSummary(
@@ -70,8 +73,8 @@ def describe(
         index=comparison.index,
         ratio=comparison.ratio,
         evals=comparison.evals,
-        notes=notes,
-        remarks=tuple(endpoint_remarks(measurement, comparison)),
+        notes=scan.notes + notes,
+        remarks=(*endpoint_remarks(measurement, comparison), *scan.remarks),
         gap=gap,
         drift=drift,
         detectable_loss=comparison.detectable_loss,
@@ -84,7 +87,7 @@ def describe(
         saved_in=measurement.saved_in,
         simulated=measurement.simulated,
         unfinished=comparison.verdict == "none" and resumable,
-        probes=measurement.probes.results if measurement.probes else (),
+        probes=scan.probes,
     )
 
 
@@ -107,7 +110,8 @@ def _endpoint_summary(
     if endpoint.drift:
         theirs = run.reference.drift if run.reference else None
         drift = compare_drift(endpoint.drift, theirs, run.rules.max_drift)
-    summary = describe(check, endpoint, check.compare(run, endpoint, references, drift), drift)
+    comparison = check.compare(run, endpoint, references, drift)
+    summary = describe(check, endpoint, comparison, drift, run.reference)
     return _against_itself(summary) if endpoint.same_as_reference else summary
 
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from pytest_eai.checks.preflight.answers import rehearse_probe
+from pytest_eai.checks.scan.answers import rehearse_probe
+from pytest_eai.checks.scan.prompts import filler
 from pytest_eai.records.endpoint import Profile
 from pytest_eai.wire.request import asked_output
 from tests.checks.live import summary_of
@@ -57,7 +58,7 @@ def not_passed(tmp_path):
 @pytest.mark.parametrize("count", [None, 0, 1, 10])
 async def test_missing_or_placeholder_usage_fails_nothing(count, not_passed):
     assert await not_passed(sound(count)) == NOT_SHOWN | NO_REASONING
-    thinker = sound(count, lambda effort: "Hm. " * (30 if effort == "low" else 300))
+    thinker = sound(count, lambda effort: filler(120 if effort == "low" else 1200))
     assert await not_passed(thinker, REASONER) == NOT_SHOWN
 
 

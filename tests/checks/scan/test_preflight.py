@@ -207,6 +207,6 @@ async def test_curl_reproduces_a_failure_without_showing_the_key(preflight, monk
         command = checks[name].curl
         return json.loads(subprocess.run(command, shell=True, capture_output=True).stdout)
 
-    assert "preflight/a-b-prompt-tokens" in checks["prompt tokens"].curl
+    assert "/preflight/" in checks["prompt tokens"].curl
     assert replayed("prompt tokens")["usage"]["prompt_tokens"] == 1000
     assert "<tool_call>" in replayed("typed call, unstreamed")["choices"][0]["message"]["content"]

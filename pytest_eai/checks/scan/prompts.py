@@ -1,7 +1,8 @@
-"""What preflight asks. Each is easy enough for a very small model, and short but for `recall`."""
+"""The scan's tasks, in words that a very small model can follow."""
 
-import itertools
 import json
+import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_eai.records.reply import Reply, ToolCall
@@ -44,8 +45,8 @@ class Tool:
     def called(self, call_id: str, arguments: JsonObject) -> Reply:
         return Reply(tool_calls=(ToolCall(call_id, self.name, json.dumps(arguments)),))
 
-    def example(self) -> list[JsonObject]:
-        turn = with_result(self.called("example01", self.arguments), self.result)
+    def example(self, call_id: str) -> list[JsonObject]:
+        turn = with_result(self.called(call_id, self.arguments), self.result)
         return [*said(self.asked), *turn, Reply(self.result).as_message()]
 
 
@@ -101,23 +102,62 @@ PROBLEMS = {
 }
 ANSWER_ONLY = " Reply with the number only."
 
-LAST_NUMBER = 10_000
-COUNT = f"Count from 1 to {LAST_NUMBER}. Write out every number, and skip none: 1, 2, 3, 4, 5,"
+CODE = r"[A-Z]{2}\d{6}"  # each is given to one request only
 
+LINES = 'Write the line "This is line N." for every N from 1 to '
+COPY = "Copy the text between BEGIN and END exactly. Write nothing else."
+DECODE = "Write the text that this JSON string holds, and nothing else: "
+SAY_FIRST = "Before any call, write this sentence: "
+CALL = "Call the tool "
+WITH_ARGUMENTS = " with exactly these arguments: "
+CALL_AGAIN = "Repeat your earlier call to "
+LIST_CODES = (
+    "List every code of two capital letters and six digits that you can see anywhere: in this "
+    "message, in earlier messages, reasoning, calls and results, and in the tool definitions. "
+    "Write only the codes, and call no tool for this."
+)
+INVENT = "Write twenty unrelated English words, chosen at random. Write nothing else."
 FACT = "The door code is "
 RECALL_QUESTION = "What is the door code? Reply with the code only."
-_FILLER = (
-    "The river runs past the old mill.",
-    "A light wind moves over the fields.",
-    "People walk home along the road.",
-    "The market closes before the evening.",
-    "Small boats wait near the bridge.",
-)
+
+_WHO = ("The river", "A light wind", "The old road", "A small boat", "The evening train", "A path")
+_DOES = ("runs past", "moves over", "turns near", "waits by", "comes from", "leads to", "ends at")
+_WHERE = ("the mill", "the fields", "the market", "the bridge", "a farm", "the school", "a hill")
+
+
+def line(number: int) -> str:
+    return f"This is line {number}."
+
+
+def lines(count: int) -> str:
+    return f"{LINES}{count}, one under the other. Skip none, and write nothing else."
+
+
+def copy(text: str) -> str:
+    return f"{COPY}\nBEGIN\n{text}\nEND"
+
+
+def hiding_tags(value: object) -> str:
+    """JSON in which no template or tokenizer can find a marker."""
+    return json.dumps(value).replace("<", "\\u003c")
+
+
+def calls(dictated: Sequence[tuple[str, str]], preamble: str = "") -> str:
+    steps = [f"{CALL}{name}{WITH_ARGUMENTS}{arguments}" for name, arguments in dictated]
+    if preamble:
+        steps.insert(0, SAY_FIRST + preamble)
+    together = f"Make all {len(dictated)} calls at once. " if len(dictated) > 1 else ""
+    return "\n".join([*steps, f"{together}Keep every character of each value, whitespace too."])
+
+
+def filler(chars: int, seed: int = 0) -> str:
+    chance, sentences, size = random.Random(seed), [], 0
+    while size < chars - 16:
+        sentences.append(" ".join(map(chance.choice, (_WHO, _DOES, _WHERE))) + ".")
+        size += len(sentences[-1]) + 1
+    return " ".join(sentences)
 
 
 def recall(code: str, filler_chars: int) -> str:
     """The fact comes first, where truncation takes it."""
-    sentences = itertools.cycle(_FILLER)
-    count = filler_chars * len(_FILLER) // sum(len(sentence) + 1 for sentence in _FILLER)
-    filler = " ".join(itertools.islice(sentences, count))
-    return f"{FACT}{code}. Remember it.\n\n{filler}\n\n{RECALL_QUESTION}"
+    return f"{FACT}{code}. Remember it.\n\n{filler(filler_chars)}\n\n{RECALL_QUESTION}"

@@ -1,1 +1,0 @@
-"""Short probes that tell what a long run would find broken."""

@@ -1,0 +1,1 @@
+"""--eai-scan, and --eai-preflight as its short subset."""

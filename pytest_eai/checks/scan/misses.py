@@ -1,0 +1,53 @@
+"""What can be wrong with one reply, and the settings that are usually behind it."""
+
+import json
+from dataclasses import dataclass
+from enum import IntEnum
+
+from pytest_eai.records.summary import NoteCode
+
+PARSER = "Check that the tool-call parser (--tool-call-parser) is the model's own, and up to date"
+REASONING_PARSER = "Set the model's own reasoning parser (--reasoning-parser)"
+TEMPLATE = "Check the chat template (--chat-template), and what any gateway passes on"
+WINDOW = (
+    "Raise the context length (--max-model-len, --context-length, num_ctx), and turn off prompt "
+    "truncation and compression"
+)
+OUTPUT_LIMIT = "Raise the limit on output tokens in the server and in any gateway"
+DECODING = "Check the tokenizer files and the detokenizer, and any gateway that rewrites text"
+KERNELS = "Check the attention backend, RoPE scaling, quantisation and speculative decoding"
+END_TOKENS = "Check the end-of-turn tokens (eos_token_id), skip_special_tokens and the template"
+ISOLATION = "Check prefix and response caching, KV transfer and the batch size"
+
+_QUOTED_CHARS = 70
+
+
+class Weight(IntEnum):
+    SLIP = 0  # any model may get it wrong like this
+    SIGN = 1  # it looks mechanical
+    PROOF = 2  # however weak a model is, it cannot do this
+
+
+@dataclass(frozen=True)
+class Miss:
+    code: NoteCode
+    sign: str
+    weight: Weight
+    what: str
+    remedy: str = ""
+    subject: str = ""
+    habit: bool = False  # sound models, templates or servers do it too
+    rare: bool = False  # it needs input that ordinary traffic does not have
+    certain: bool = False  # no luck is in it, so it needs no more tries
+    unproven: bool = False  # only a suspicion, which the case's `aimed_at` form settles
+    tokens: int | None = None  # the length at which it shows
+    probe: str | None = None  # the one to list it under, if not its case's
+
+    @property
+    def topic(self) -> str:
+        return f"{self.sign}/{self.subject}"
+
+
+def quoted(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _QUOTED_CHARS else f"{text[: _QUOTED_CHARS - 3]}..."

@@ -1,0 +1,69 @@
+"""Finds what has no place in any reply: broken characters, stray scripts, special tokens."""
+
+import re
+from typing import Literal, NamedTuple
+
+from pytest_eai.records.reply import Reply
+
+# Greek is left out: mathematics is full of it.
+_SCRIPTS = {
+    "Chinese or Japanese": "\u3040-\u30ff\u3400-\u9fff",
+    "Korean": "\uac00-\ud7af",
+    "Thai": "\u0e01-\u0e5b",
+    "Cyrillic": "\u0400-\u04ff",
+    "Arabic or Hebrew": "\u05d0-\u05ea\u0620-\u06ff",
+    "Indic": "\u0900-\u0dff",
+    "Armenian or Georgian": "\u0531-\u0587\u10a0-\u10ff",
+}
+_SCRIPT_PATTERNS = {name: re.compile(f"[{letters}]+") for name, letters in _SCRIPTS.items()}
+_UNDECODED = re.compile(
+    "[\u0120\u010a\u2581]|<0x[0-9A-F]{2}>"  # a vocabulary's spelling of spaces and bytes
+    # UTF-8 that was read as Latin-1
+    "|\u00c3[\u0080-\u00bf]|\u00e2[\u0080\u20ac]|[\u00e3-\u00f0][\u0080-\u00bf]{2}"
+    "|[\x00-\x08]"
+)
+_SPECIAL = re.compile(
+    r"<[|\uff5c][\w\u2581 /.-]{2,40}[|\uff5c]>|</s>|<(?:eos|bos|pad|unk|sop|unused\d+)>"
+    r"|<(?:start|end)_of_turn>|\[/?INST\]|\[gMASK\]|\[e~\[|</?think>"
+)
+_SECOND_TURN = re.compile(
+    r"(?m)^(?:#+ )?(?:[Uu]ser|Human|[Aa]ssistant|USER|ASSISTANT)(?::|$)|(?<=\S)assistant\n\n"
+)
+_AROUND = 20
+
+
+class Stray(NamedTuple):
+    code: Literal["garbled-output", "token-leak"]
+    sign: str
+    what: str
+
+
+def stray_text(reply: Reply, prompt: str) -> Stray | None:
+    """The gravest that `prompt` does not hold too. Reasoning may switch language and draft turns,
+    so only its characters are read."""
+    answer = "\n".join([reply.content, *(call.arguments for call in reply.tool_calls)])
+    if not reply.markup and (found := _new(_SPECIAL, answer, prompt)):
+        return Stray("token-leak", "special-token", f"a special token is in the answer: {found}")
+    if not (answer + reply.reasoning).isascii() or "<0x" in answer:
+        # A limit may end a reply in the middle of a character.
+        whole = f"{reply.reasoning}\n{answer}".rstrip("\ufffd\n" if reply.cut else "")
+        if found := _new(re.compile("\ufffd"), whole, prompt):
+            return Stray("garbled-output", "broken-characters", f"U+FFFD is in the text: {found}")
+        if found := _new(_UNDECODED, whole, prompt):
+            return Stray("garbled-output", "undecoded", f"the text is not decoded: {found}")
+        for name, pattern in _SCRIPT_PATTERNS.items():
+            if (match := pattern.search(answer)) and not pattern.search(prompt):
+                what = f"{name} letters turn up unasked: {_in_context(match)}"
+                return Stray("garbled-output", "stray-script", what)
+    if found := _new(_SECOND_TURN, reply.content, prompt):
+        return Stray("token-leak", "second-turn", f"the reply runs on into another turn: {found}")
+    return None
+
+
+def _new(pattern: re.Pattern[str], text: str, prompt: str) -> str | None:
+    return next((_in_context(m) for m in pattern.finditer(text) if m[0] not in prompt), None)
+
+
+def _in_context(match: re.Match[str]) -> str:
+    start = match.start()
+    return repr(match.string[max(0, start - _AROUND) : start + 2 * _AROUND].strip())
