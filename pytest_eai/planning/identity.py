@@ -39,7 +39,8 @@ def identities_of(endpoint: Endpoint, model: str, *, with_url: bool = True) -> t
     def identity(path: str, headers: Mapping[str, str], body: object) -> str:
         url = [path, _pairs(query, "&", endpoint)] if with_url else None
         limits = [endpoint.max_output_tokens, window]
-        return digest([url, name, headers, body, endpoint.stream, limits])
+        api = [] if endpoint.api == "chat" else [endpoint.api]  # as before there were others
+        return digest([url, name, headers, body, endpoint.stream, limits, *api])
 
     kept = {k: v for k, v in endpoint.headers.items() if not _LEFT_OUT_BY_FORMAT_1.search(k)}
     return (
@@ -61,6 +62,7 @@ def _spelt_alike(endpoint: Endpoint) -> tuple[object, ...]:
         url.port or {"http": 80, "https": 443}.get(url.scheme),
         _path(url.path, endpoint),
         sorted(pair for pair in query if pair and HIDDEN not in pair),
+        endpoint.api,
         endpoint.model,
         {name.lower(): value for name, value in _headers(endpoint).items()},
         _body(endpoint),

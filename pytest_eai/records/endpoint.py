@@ -5,6 +5,13 @@ from typing import Literal
 
 from pytest_eai.records.values import JsonObject
 
+ApiName = Literal["chat", "responses", "messages"]
+ROUTES: dict[ApiName, str] = {
+    "chat": "/chat/completions",
+    "responses": "/responses",
+    "messages": "/messages",
+}
+
 
 @dataclass(frozen=True)
 class Price:
@@ -19,10 +26,10 @@ class Price:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A chat-completions endpoint, variables filled in. It holds secrets: never store it."""
+    """An endpoint, with variables filled in. It holds secrets: never store it."""
 
     name: str
-    # No trailing slash, `/chat/completions`, user or password. A query string may follow the path.
+    # No trailing slash, route, user or password. A query string may follow the path.
     base_url: str = field(repr=False)
     model: str
     api_key: str | None = field(default=None, repr=False)
@@ -47,6 +54,7 @@ class Endpoint:
     # No model was named, so the only one that the server lists is asked for.
     model_is_default: bool = field(default=False, compare=False)
     window_is_listed: bool = field(default=False, compare=False)  # by the server, not the user
+    api: ApiName = "chat"
 
 
 # What some sound chat templates leave out of the prompt.

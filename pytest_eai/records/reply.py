@@ -26,6 +26,8 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # JSON text as it arrived, never repaired
+    # Fields that came beside it and must go back with it, such as a signature of the reasoning.
+    extra: JsonObject = field(default_factory=dict, hash=False)
 
     def parsed_arguments(self) -> JsonObject | None:
         """None when the arguments are not one JSON object."""
@@ -66,6 +68,10 @@ class Reply:
     fingerprint: str | None = None  # `system_fingerprint`
     # The headers that may say which replica served it.
     replica: dict[str, str] = field(default_factory=dict, hash=False)
+    # The reasoning as it came, with signatures and encrypted parts: chat's `reasoning_details`,
+    # Responses' reasoning items or Messages' thinking blocks.
+    reasoning_blocks: tuple[JsonObject, ...] = field(default=(), hash=False)
+    inline_reasoning: bool = False  # reasoning stood in the answer, and was split off at its tags
 
     @property
     def abstains(self) -> bool:
@@ -77,12 +83,15 @@ class Reply:
         message: JsonObject = {"role": "assistant", "content": self.content}
         if self.reasoning_field:
             message[self.reasoning_field] = reasoning_value(self.reasoning_field, self.reasoning)
+        if self.reasoning_blocks:
+            message["reasoning_details"] = list(self.reasoning_blocks)
         if self.tool_calls:
             message["tool_calls"] = [
                 {
                     "id": call.id,
                     "type": "function",
                     "function": {"name": call.name, "arguments": call.arguments},
+                    **call.extra,
                 }
                 for call in self.tool_calls
             ]
@@ -148,3 +157,6 @@ class Exchange:
     seconds: float = 0.0
     retries: int = 0
     broken_draws: int = 0  # tries that failed in a way that may depend on the answer
+    # Of the last try, if it was streamed. Our own queueing and read pacing are left out.
+    first_token_seconds: float | None = None
+    tokens_per_second: float | None = None

@@ -38,6 +38,9 @@ class Settings:
     reasoning_field: str | None = None  # where its reasoning arrived during negotiation
     replay_field: Literal["same", "reasoning_content", "reasoning", "none"] = "same"
     replay_scope: Literal["all", "turn"] = "all"
+    # Its Responses items hold reasoning as plain text in `encrypted_content`, where it reads it.
+    reasoning_in_clear: bool = False
+    answers_as: str | None = None  # the model that its replies named during negotiation
 
     def shown(self) -> dict[str, str]:
         """The method's settings, as reports list them. Attempts mix only if these are equal."""

@@ -1,4 +1,4 @@
-"""A completion as the chat-completions API sends it: whole, or as a stream of events."""
+"""A completion as chat has it, whole or as a stream of events. Other routes start from these."""
 
 import json
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def stream_events(
 ) -> tuple[list[bytes], bytes]:
     """The deltas, and what ends the stream."""
     envelope = _envelope(request, "chat.completion.chunk")
-    deltas = list(_deltas(reply, request, deployment)) or [{}]
+    deltas = list(deltas_of(reply, request, deployment)) or [{}]
     deltas[0]["role"] = "assistant"
     choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
     if reply.logprobs is not None:
@@ -52,7 +52,7 @@ def stream_events(
     return [event({**envelope, "choices": [choice]}) for choice in choices], ending + DONE
 
 
-def _deltas(
+def deltas_of(
     reply: Completion, request: ChatRequest, deployment: Deployment
 ) -> Iterator[JsonObject]:
     def pieces(text: str) -> list[str]:

@@ -9,13 +9,18 @@ from typing import NoReturn
 from aiohttp import web
 
 from pytest_eai.records.reply import REPEAT_HEADER
+from pytest_eai.records.values import JsonObject
 from pytest_eai.simulator.completion import Completion, Refusal
-from pytest_eai.simulator.framing import error_body, event, stream_events, whole_body
+from pytest_eai.simulator.framing import deltas_of, error_body, event, stream_events, whole_body
 from pytest_eai.simulator.model import SimulatedModel
 from pytest_eai.simulator.request import ChatRequest, read_request
+from pytest_eai.simulator.routes.base import Route, named_event
+from pytest_eai.simulator.routes.messages import MessagesRoute
+from pytest_eai.simulator.routes.responses import ResponsesRoute
 
 _EVENT_STREAM = {"Content-Type": "text/event-stream"}
-_UPSTREAM_ERROR = error_body(502, "The upstream provider returned an error.")
+_UPSTREAM_ERROR = 502, "The upstream provider returned an error."
+_OTHER_ROUTES: dict[str, Route] = {"responses": ResponsesRoute(), "messages": MessagesRoute()}
 _KEEP_ALIVE_SECONDS = 0.05
 
 
@@ -54,12 +59,12 @@ class DeploymentHandler:
         if deployment.rate_limit is not None and self._in_flight >= deployment.rate_limit:
             self.stats.rate_limited += 1
             headers = {"Retry-After": f"{deployment.retry_after:g}"}
-            message = error_body(429, "Too many requests in flight.")
+            message = error_for(http, 429, "Too many requests in flight.")
             return web.json_response(message, status=429, headers=headers)
         self._in_flight += 1
         self.stats.most_in_flight = max(self.stats.most_in_flight, self._in_flight)
         try:
-            return await self._reply(http, read_request(_parsed(body)))
+            return await self._reply(http, read_request(_as_chat(http, _parsed(body))))
         finally:
             self._in_flight -= 1
 
@@ -104,8 +109,9 @@ class DeploymentHandler:
         if self._happens(deployment.stalls):
             await _stall(await _open(http, {"Content-Type": "application/json"}), b"\n")
         if self._happens(deployment.error_events):
-            return web.json_response(_UPSTREAM_ERROR)
-        text = json.dumps(whole_body(reply, request, deployment))
+            return web.json_response(error_for(http, *_UPSTREAM_ERROR))
+        completion, route = whole_body(reply, request, deployment), _route(http)
+        text = json.dumps(route.whole(completion) if route else completion)
         await asyncio.sleep(deployment.chunks * deployment.chunk_gap)
         if self._happens(deployment.cut_streams):
             text = text[: len(text) // 2]
@@ -115,13 +121,17 @@ class DeploymentHandler:
         self, http: web.Request, request: ChatRequest, reply: Completion
     ) -> web.StreamResponse:
         deployment = self.model.deployment
-        deltas, ending = stream_events(reply, request, deployment)
+        if route := _route(http):
+            pieces = list(deltas_of(reply, request, deployment))
+            deltas, ending = route.stream(whole_body(reply, request, deployment), pieces)
+        else:
+            deltas, ending = stream_events(reply, request, deployment)
         if self._happens(deployment.stalls):
             response = await _open(http, _EVENT_STREAM)
             await response.write(deltas[0])
             await _stall(response, b": keep-alive\n\n")
         if self._happens(deployment.error_events):
-            ending = event(_UPSTREAM_ERROR)
+            ending = (named_event if route else event)(error_for(http, *_UPSTREAM_ERROR))
         elif self._happens(deployment.cut_streams):
             ending = b""
         if not deployment.chunk_gap:
@@ -132,6 +142,24 @@ class DeploymentHandler:
             await asyncio.sleep(deployment.chunk_gap)
         await response.write_eof(ending)
         return response
+
+
+def error_for(http: web.Request, status: int, message: str) -> JsonObject:
+    route = _route(http)
+    return route.error(status, message) if route else error_body(status, message)
+
+
+def _route(http: web.Request) -> Route | None:
+    """None for chat, which needs no translation."""
+    return _OTHER_ROUTES.get(http.path.rpartition("/")[2])
+
+
+def _as_chat(http: web.Request, body: object) -> object:
+    route = _route(http)
+    try:
+        return route.read(body) if route and isinstance(body, dict) else body
+    except (KeyError, TypeError, AttributeError) as error:
+        raise Refusal(400, f"The body is not a request of this API: {error!r}.") from error
 
 
 def _parsed(body: bytes) -> object:

@@ -12,12 +12,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from pytest_eai.kinds.loading import LoadedEval
+from pytest_eai.records.endpoint import ROUTES
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.reply import SIMULATED_HEADER
 from pytest_eai.simulator.completion import Refusal
 from pytest_eai.simulator.deployment import Deployment
-from pytest_eai.simulator.framing import error_body
-from pytest_eai.simulator.handler import DeploymentHandler, Stats
+from pytest_eai.simulator.handler import DeploymentHandler, Stats, error_for
 from pytest_eai.simulator.model import SimulatedModel
 from pytest_eai.simulator.task_lookup import TaskLookup
 
@@ -93,7 +93,8 @@ async def _start(
     app = web.Application(client_max_size=_LARGEST_REQUEST, middlewares=[_answer_refusals])
     app.on_response_prepare.append(_mark_simulated)
     for name, handler in handlers.items():
-        app.router.add_post(f"{_base_path(name)}/chat/completions", handler.complete)
+        for route in ROUTES.values():
+            app.router.add_post(_base_path(name) + route, handler.complete)
         app.router.add_get(f"{_base_path(name)}/models", handler.models)
         app.router.add_get(f"{_base_path(name)}/stats", _stats_handler(handler))
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
@@ -114,7 +115,8 @@ async def _answer_refusals(request: web.Request, handler: Handler) -> web.Stream
     try:
         return await handler(request)
     except Refusal as refusal:
-        return web.json_response(error_body(refusal.status, str(refusal)), status=refusal.status)
+        body = error_for(request, refusal.status, str(refusal))
+        return web.json_response(body, status=refusal.status)
     except ConnectionError:
         return web.Response(status=499)  # the client has gone, which is no fault of ours to log
 

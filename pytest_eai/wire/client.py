@@ -1,4 +1,4 @@
-"""One slot of an endpoint: one chat request at a time, to one reply."""
+"""One slot of an endpoint: one request at a time, to one reply."""
 
 import time
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from pytest_eai.wire.negotiation.fallback_search import settle
 from pytest_eai.wire.negotiation.fallbacks import merge_settings
 from pytest_eai.wire.negotiation.negotiate import ask_as_settled
 from pytest_eai.wire.redaction import hidden_reply, hidden_request, restored_request
-from pytest_eai.wire.request import Prompt
+from pytest_eai.wire.request import TASK_FIELDS, Prompt
 
 __all__ = ["Client", "Pacer"]
 
@@ -36,13 +36,20 @@ class Client:
         overrides: JsonObject | None = None,
         repeat: int | None = None,
     ) -> Exchange:
-        """`overrides` go into the body last, and None removes a field. They teach no fallback."""
+        """`overrides` go into the body last, and None removes a field.
+
+        They teach no fallback, unless they hold only what a task may ask for.
+        """
         began = time.monotonic()
         self._sender.begin(repeat)
         prompt = Prompt(self._endpoint, messages, tools, overrides)
         before = self.settings
+        asked = {key: value for key, value in prompt.overrides.items() if key in TASK_FIELDS}
+        if lacking := self._sender.api.lacks(asked):
+            trouble = RequestError("harness", f"the {self._endpoint.api} API has no {lacking}")
+            return self._exchange(SendResult(prompt.body(before), trouble=trouble), began)
         learned, outcome = await settle(self._sender, prompt, before)
-        if learned != before and not overrides:
+        if learned != before and asked == prompt.overrides:
             self.settings = merge_settings(self.settings, learned)
         if outcome.trouble is not None:
             outcome = replace(outcome, trouble=await self._explained(outcome.trouble, prompt))
@@ -109,6 +116,8 @@ class Client:
             seconds=time.monotonic() - began,
             retries=self._sender.retries,
             broken_draws=self._sender.broken_draws,
+            first_token_seconds=outcome.first_token_seconds,
+            tokens_per_second=outcome.tokens_per_second,
         )
 
 

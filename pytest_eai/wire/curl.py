@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.values import JsonObject
-from pytest_eai.wire.http.address import completions_url, headers_of, secrets_of
+from pytest_eai.wire.apis.table import api_of
+from pytest_eai.wire.http.address import headers_of, secrets_of, url_of
 from pytest_eai.wire.redaction import hidden_request, restored_request
 
 _LONGEST_ARGUMENT = 100_000  # Linux starts no program with one of 128 KiB, but printf is a builtin
@@ -19,11 +20,11 @@ _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 def curl_command(endpoint: Endpoint, request: JsonObject, *, body_file: str | None = None) -> str:
     """Each secret stands as the variable that it came from, or else as `$EAI_SECRET`.
 
-    With `body_file`, the body is read from that file, which the caller writes.
+    With `body_file`, the body is read from that file, to which the caller writes `curl_body`.
     """
     endpoint, login = _without_login(endpoint)
     variables = _variables(endpoint)
-    words = ["curl -sS -N -g", _with_variables(completions_url(endpoint), variables)]
+    words = ["curl -sS -N -g", _with_variables(url_of(endpoint), variables)]
     if login:
         words += ["-u", _with_variables(login, variables)]
     for name, value in headers_of(endpoint).items():
@@ -33,10 +34,15 @@ def curl_command(endpoint: Endpoint, request: JsonObject, *, body_file: str | No
     whole = restored_request(request, endpoint)
     hidden = hidden_request(whole, endpoint, tuple(variables))
     in_body = {} if hidden == whole else variables
-    body = _with_variables(json.dumps(whole), in_body)
+    body = _with_variables(curl_body(endpoint, whole), in_body)
     if len(body) > _LONGEST_ARGUMENT:
         return " ".join(["printf %s", body, "|", *words, "--data-binary @-"])
     return " ".join([*words, "--data-binary", body])
+
+
+def curl_body(endpoint: Endpoint, request: JsonObject) -> str:
+    """A chat request as the endpoint's API has it."""
+    return json.dumps(api_of(endpoint).encode(request))
 
 
 def _without_login(endpoint: Endpoint) -> tuple[Endpoint, str]:

@@ -43,12 +43,10 @@ def _restored(stored: Any, own: Any) -> Any:
 
 def _scrubbed_reply(reply: Reply, secrets: Sequence[str]) -> Reply:
     texts = ("content", "reasoning", "finish_reason", "model", "provider", "id", "fingerprint")
-    calls = [
-        ToolCall(*(scrub_answer(text, secrets) for text in (call.id, call.name, call.arguments)))
-        for call in reply.tool_calls
-    ]
     clean = {name: _scrubbed_value(getattr(reply, name), secrets) for name in texts}
-    return replace(reply, tool_calls=tuple(calls), **clean)
+    calls = [ToolCall(**_scrubbed_value(vars(call), secrets)) for call in reply.tool_calls]
+    blocks = [_scrubbed_value(block, secrets) for block in reply.reasoning_blocks]
+    return replace(reply, tool_calls=tuple(calls), reasoning_blocks=tuple(blocks), **clean)
 
 
 def _scrubbed_value(value: Any, secrets: Sequence[str]) -> Any:

@@ -12,6 +12,7 @@ from pytest_eai.records.values import JsonObject, digest
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
 OUTPUT_FIELDS = ("max_tokens", "max_completion_tokens")
+TASK_FIELDS = ("response_format", "tool_choice", "stop")  # part of what is asked, not settings
 
 _NAME_CHARS = 64
 _NOT_IN_A_NAME = re.compile("[^a-zA-Z0-9_-]")
@@ -110,6 +111,9 @@ class Prompt:
 
     def _overrides(self, settings: Settings) -> JsonObject:
         overrides = dict(self.overrides)
+        if isinstance(choice := overrides.get("tool_choice"), dict) and "function" in choice:
+            name = self.names.sent(choice["function"]["name"])
+            overrides["tool_choice"] = merged(choice, {"function": {"name": name}})
         if "max_tokens" in overrides:
             limit = overrides.pop("max_tokens")
             overrides |= dict.fromkeys(OUTPUT_FIELDS) | {settings.output_field: limit}
@@ -176,25 +180,40 @@ class Prompt:
             first = max(asked, default=0)
         # A server that had to be given the field by name may insist on it in every turn.
         insists = settings.replay_field != "same"
-        return [
+        replayed = [
             _with_reasoning(
                 message,
                 field,
                 keep=position >= first,
                 pad=insists or (bool(self.tools) and position >= first),
+                as_it_came=not insists,
             )
             if message.get("role") == "assistant"
             else message
             for position, message in enumerate(messages)
         ]
+        return [_in_clear(m, field) for m in replayed] if settings.reasoning_in_clear else replayed
 
 
-def _with_reasoning(message: JsonObject, field: str | None, *, keep: bool, pad: bool) -> JsonObject:
+def _in_clear(message: JsonObject, field: str | None) -> JsonObject:
+    """Reasoning that a task brings as text, in the item that this server would have made of it."""
+    if not (text := message.get(field or "")) or "reasoning_details" in message:
+        return message
+    summary = [{"type": "summary_text", "text": text}]
+    item = {"type": "reasoning", "summary": summary, "encrypted_content": text}
+    return message | {"reasoning_details": [item]}
+
+
+def _with_reasoning(
+    message: JsonObject, field: str | None, *, keep: bool, pad: bool, as_it_came: bool
+) -> JsonObject:
+    if keep and as_it_came and message.get("reasoning_details"):
+        return message
     result = {key: value for key, value in message.items() if key not in REASONING_FIELDS}
     value = next((message[key] for key in REASONING_FIELDS if keep and message.get(key)), "")
     if field is None or not (value or pad):
         return result
     if isinstance(value, list) and field != "reasoning_details":
-        value = "".join(detail.get("text", "") for detail in value)
+        value = "".join(detail.get("text") or "" for detail in value)
     result[field] = reasoning_value(field, value) if isinstance(value, str) else value
     return result

@@ -34,6 +34,7 @@ _FILTERED = re.compile(
     r"content[_ ](?:filter|polic|management|exists risk)|moderation|flagged|data_inspection_failed"
     r"|(?:unsafe|sensitive|inappropriate|prohibited) content|safety (?:system|filter|polic)"
     r"|usage polic|guardrail|(?:content|community|safety) guidelines|violat\w+ .{0,40}polic"
+    r"|request blocked:|for safety reasons"
 )
 _BAD_CALL = re.compile(
     r"tool_use_failed|failed to (?:parse tool call|call a function)|error parsing tool call"
@@ -45,12 +46,27 @@ _NO_TOOLS = re.compile(
     r"|\b(?:tools|tool (?:use|calls|calling)|function calling) (?:is |are )?"
     r"(?:not (?:currently |yet )?(?:supported|enabled|available)|unsupported)"
 )
-_NO_ROUTE = re.compile(r"no endpoints found that")
+_NO_ROUTE = re.compile(
+    r"no (?:endpoints|allowed providers|providers) (?:are )?(?:found|available)"
+    r"|providers have been ignored|matching your .{0,40}(?:data policy|restrictions)"
+)
 _UNSUPPORTED = re.compile(
     r"unsupported|not (?:currently |yet )?(?:support|implemented)|cannot use"
     r"|(?:unknown|unrecognized|unexpected) (?:param|field|(?:request |keyword )?argument)"
 )
 _PASSING = re.compile(r"overloaded|server_error|internal|unavailable|timeout|timed out")
+# OpenRouter's `error_type` is the same on every API, where message and code may say nothing.
+_STATUS_OF_TYPE = {
+    **dict.fromkeys(("invalid_request", "invalid_prompt", "string_too_long"), 400),
+    **dict.fromkeys(("context_length_exceeded", "content_policy_violation", "refusal"), 400),
+    "authentication": 401,
+    "payment_required": 402,
+    "permission_denied": 403,
+    "not_found": 404,
+    "payload_too_large": 413,
+    "unprocessable": 422,
+    "rate_limit_exceeded": 429,
+}
 
 
 def classify_body(status: int | None, text: str, request: JsonObject) -> RequestError:
@@ -64,11 +80,16 @@ def classify(status: int | None, document: object, request: JsonObject) -> Reque
     fields: JsonObject = {}
     _unwrap(document, messages, fields, _WRAPPINGS)
     words = ": ".join(dict.fromkeys(messages)) or (json.dumps(document) if document else "")
-    labels = [str(fields[key]) for key in ("type", "code") if fields.get(key)]
+    labels = [
+        str(fields[key])
+        for key in ("type", "code", "error_type", "availability")
+        if fields.get(key)
+    ]
     plain = _plain(" ".join([words[:_READ_CHARS], *labels]))
     if status != 429:  # these come in floods, and quote nothing
         plain = _without_quotations(plain, request)
-    status = status or _own_status(fields) or _implied_status(plain)
+    typed = _STATUS_OF_TYPE.get(str(fields.get("error_type")))
+    status = status or typed or _own_status(fields) or _implied_status(plain)
     trouble = _by_words(status, plain, fields) or _by_status(status, plain)
     if _may_refuse_a_setting(trouble, status, plain):
         trouble.suspects = "named"
@@ -126,11 +147,23 @@ def _by_words(status: int | None, words: str, fields: JsonObject) -> RequestErro
         )
     if status is not None and (status == 429 or status >= 500):
         return None
-    if _FILTERED.search(words):
+    if "availability" in fields and fields.get("retryable") is True:
+        return RequestError("server-error", "no provider is free just now ({status})", retry=True)
+    if status == 404 and not _NO_MODEL.search(words) and _has_no_route(words, fields):
+        message = (
+            "the router has no provider for this request ({status}). "
+            "Check the model's name, the providers in extra_body and the account's data policy"
+        )
+        return RequestError("refused", message, suspects="all")
+    if _FILTERED.search(words) or fields.get("error_type") == "refusal":
         return RequestError("filtered", "a content filter refused the task ({status})")
     if _OUR_FAULT.search(words):
         return RequestError("harness", "a tool of this task is not well defined ({status})")
     return _not_found() if _NO_MODEL.search(words) else None
+
+
+def _has_no_route(words: str, fields: JsonObject) -> bool:
+    return "availability" in fields or _NO_ROUTE.search(words) is not None
 
 
 def _may_refuse_a_setting(trouble: RequestError, status: int | None, words: str) -> bool:
@@ -165,7 +198,7 @@ def _by_status(status: int | None, words: str) -> RequestError:
         return RequestError(
             "unreachable", "the proxy wants a password ({status}). Put it in its URL"
         )
-    if status in (404, 405, 410) and not _NO_ROUTE.search(words):
+    if status in (404, 405, 410):
         return _not_found()
     if status == 413:
         message = "the request was refused as too large ({status})"
@@ -177,12 +210,13 @@ def _not_found() -> RequestError:
     return RequestError(
         "not-found",
         "the URL or the model was not found ({status}). "
-        "Check base_url, which usually ends in /v1, and the model's name there",
+        "Check base_url, which usually ends in /v1, the model's name there, and `api`",
     )
 
 
 def _own_status(fields: JsonObject) -> int | None:
-    codes = (str(fields.get(key)) for key in ("code", "status", "status_code", "http_status_code"))
+    keys = ("code", "status", "status_code", "http_status", "http_status_code")
+    codes = (str(fields.get(key)) for key in keys)
     return next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
 
 
@@ -210,6 +244,9 @@ def _unwrap(value: object, messages: list[str], fields: JsonObject, depth: int) 
             _unwrap(item, messages, fields, depth - 1)
     elif isinstance(value, dict):
         fields.update({key: item for key, item in value.items() if isinstance(item, str | int)})
+        if isinstance(routing := value.get("availability"), dict):
+            fields["availability"] = str(routing.get("code"))
+            fields["retryable"] = routing.get("retryable")
         if isinstance(place := value.get("loc"), list):
             fields["param"] = ".".join(map(str, place))
             messages.append(fields["param"])

@@ -63,6 +63,4 @@ def oversized(what: str) -> RequestError:
 
 
 def malformed(what: str, words: str = "") -> RequestError:
-    return RequestError(
-        "server-error", f"the reply is no chat completion: {what}", words, retry=True
-    )
+    return RequestError("server-error", f"the reply cannot be read: {what}", words, retry=True)

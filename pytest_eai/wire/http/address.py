@@ -7,17 +7,18 @@ from ipaddress import ip_address, ip_network
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
-from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.endpoint import ROUTES, Endpoint
+from pytest_eai.wire.apis.table import api_of
 
 
-def completions_url(endpoint: Endpoint) -> str:
+def url_of(endpoint: Endpoint) -> str:
     path, mark, query = endpoint.base_url.partition("?")
-    return f"{path}/chat/completions{mark}{query}"
+    return f"{path}{ROUTES[endpoint.api]}{mark}{query}"
 
 
 def headers_of(endpoint: Endpoint) -> dict[str, str]:
     """Only the key named for this endpoint. Its own headers win, in any letter case."""
-    headers = {"Content-Type": "application/json"}
+    headers = {"Content-Type": "application/json", **dict(api_of(endpoint).headers)}
     if endpoint.api_key:
         headers["Authorization"] = f"Bearer {endpoint.api_key}"
     own = {name.lower() for name in endpoint.headers}

@@ -1,21 +1,21 @@
 """Sends a request once and listens to its response. It times the silence, not the reply."""
 
 from dataclasses import dataclass, field, replace
-from time import monotonic
 
 import anyio
 
 from pytest_eai.records.reply import SIMULATED_HEADER, Reply
 from pytest_eai.records.values import JsonObject
 from pytest_eai.wire import limits
+from pytest_eai.wire.apis.base import Api
 from pytest_eai.wire.errors.classify import classify_body
 from pytest_eai.wire.errors.request_error import RequestError, oversized
 from pytest_eai.wire.http.origin import replica_headers, request_id
+from pytest_eai.wire.http.silence import Silence
+from pytest_eai.wire.http.stopwatch import Stopwatch
 from pytest_eai.wire.http.transport import Response, Transport
 from pytest_eai.wire.http.waits import asked_wait
 from pytest_eai.wire.reply.reader import ReplyReader
-
-_SLACK = 0.05  # the deadline moves in steps of this share, so that a token costs no timer
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,25 @@ class SendResult:
     hung_up: bool = False  # the reply is only what had come by then
     request_id: str | None = None
     replica: dict[str, str] = field(default_factory=dict)
+    first_token_seconds: float | None = None
+    tokens_per_second: float | None = None
 
 
 class Receiver:
-    def __init__(self, request: JsonObject, timeouts: Timeouts, *, finish_reasons: bool) -> None:
+    def __init__(
+        self, request: JsonObject, api: Api, timeouts: Timeouts, *, finish_reasons: bool
+    ) -> None:
         self._request = request
         self._timeouts = timeouts
-        self._reader = ReplyReader(request, needs_finish_reason=finish_reasons)
-        self._scope = anyio.CancelScope()
+        self._reader = ReplyReader(request, api, needs_finish_reason=finish_reasons)
         self._response: Response | None = None
         self._error_body = bytearray()
         self._tokens = 0
         self._ending = False
-        self._next_step = 0.0
         self._cutoff = anyio.current_time() + (timeouts.enough_seconds or limits.REPLY_SECONDS)
+        self._scope = anyio.CancelScope(deadline=self._cutoff)
+        self._silence = Silence(self._scope.cancel)
+        self._stopwatch = Stopwatch()
 
     async def send(
         self, transport: Transport, content: bytes, headers: dict[str, str]
@@ -75,17 +80,19 @@ class Receiver:
     async def _listen(
         self, transport: Transport, content: bytes, headers: dict[str, str]
     ) -> SendResult:
-        self._allow(self._timeouts.first_token)
+        self._silence.allow(self._timeouts.first_token)
         try:
             with self._scope:
                 async with transport.post(content, headers) as response:
                     self._response = response
                     if self._failed():
-                        self._allow(limits.ERROR_BODY_SECONDS)
+                        self._silence.allow(limits.ERROR_BODY_SECONDS)
                     await response.read(self._take_error if self._failed() else self._take)
         except RequestError as trouble:
             if trouble.cause != "connection" or not (self._failed() or self._is_whole()):
                 raise
+        finally:
+            self._silence.stop()
         if self._response is not None and self._failed():
             body = self._error_body.decode("utf-8", "replace")
             raise classify_body(self._response.status, body, self._request)
@@ -96,7 +103,13 @@ class Receiver:
         error_at_end = self._reader.assembly.trouble()
         if error_at_end is not None and error_at_end.retry:
             raise error_at_end
-        return SendResult(self._request, reply, error_at_end)
+        return SendResult(
+            self._request,
+            reply,
+            error_at_end,
+            first_token_seconds=self._stopwatch.first_token_seconds,
+            tokens_per_second=self._stopwatch.tokens_per_second(reply),
+        )
 
     def _failed(self) -> bool:
         return self._response is not None and not 200 <= self._response.status < 300
@@ -125,26 +138,23 @@ class Receiver:
         reader = self._reader
         was_done = reader.done
         reader.feed(piece)
+        is_news, self._tokens = reader.tokens != self._tokens, reader.tokens
+        if is_news and (response := self._response):
+            response.connection.may_nap = True
+            seconds = response.connection.arrived_at - response.asked_at
+            self._stopwatch.note(seconds, reader.assembly.kept)
         if reader.done:
             if not was_done:
-                self._allow(limits.AFTER_DONE_SECONDS)
-            return True
-        assembly = reader.assembly
-        if assembly.finish_reason is not None:
-            if not self._ending or assembly.tokens != self._tokens:
-                self._ending, self._tokens = True, assembly.tokens
-                self._allow(min(limits.AFTER_FINISH_SECONDS, self._timeouts.next_token))
-        elif assembly.tokens != self._tokens:
-            self._tokens = assembly.tokens
-            if monotonic() >= self._next_step:
-                self._next_step = monotonic() + self._timeouts.next_token * _SLACK
-                self._allow(self._timeouts.next_token * (1 + _SLACK))
+                self._silence.allow(limits.AFTER_DONE_SECONDS)
+        elif reader.assembly.finish_reason is not None:
+            if is_news or not self._ending:
+                self._ending = True
+                self._silence.allow(min(limits.AFTER_FINISH_SECONDS, self._timeouts.next_token))
+        elif is_news:
+            self._silence.allow(self._timeouts.next_token)
             return not self._heard_enough()
         return True
 
     def _take_error(self, piece: bytes) -> bool:
         self._error_body += piece
         return len(self._error_body) < limits.ERROR_BYTES
-
-    def _allow(self, seconds: float) -> None:
-        self._scope.deadline = min(anyio.current_time() + seconds, self._cutoff)

@@ -10,6 +10,7 @@ from pytest_eai.records.reply import REPEAT_HEADER, Failure
 from pytest_eai.records.secrets import scrub
 from pytest_eai.records.values import JsonObject
 from pytest_eai.wire import limits
+from pytest_eai.wire.apis.table import api_of
 from pytest_eai.wire.errors.request_error import RequestError
 from pytest_eai.wire.http.address import proxy_for, secrets_of
 from pytest_eai.wire.http.receiver import Receiver, SendResult, Timeouts
@@ -60,6 +61,7 @@ class Sender:
     ) -> None:
         proxy = proxy_for(endpoint)
         self.endpoint = endpoint
+        self.api = api_of(endpoint)
         self.secrets = secrets_of(endpoint, proxy)
         self._pacer = pacer
         self._longest_wait = longest_wait
@@ -76,12 +78,12 @@ class Sender:
     async def send(
         self, request: JsonObject, *, finish_reasons: bool, extent: Extent = "whole"
     ) -> SendResult:
-        content = json.dumps(request, separators=(",", ":")).encode()
+        content = json.dumps(self.api.encode(request), separators=(",", ":")).encode()
         timeouts = self._timeouts(request, extent)
         tries = spent = 0
         while True:
             await self._pacer.ready()
-            receiver = Receiver(request, timeouts, finish_reasons=finish_reasons)
+            receiver = Receiver(request, self.api, timeouts, finish_reasons=finish_reasons)
             outcome = await receiver.send(self._transport, content, self._headers)
             trouble = outcome.trouble
             if trouble is None or not self._may_retry(trouble):

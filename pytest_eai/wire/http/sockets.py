@@ -2,6 +2,7 @@
 
 Waking for each token costs more CPU than all else that is done with it. Only here is it known
 that no byte is waiting to be parsed, so that a nap delays nothing but the reply's very end.
+Only here, too, is it known when bytes arrived, as opposed to when they were read.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ import httpcore
 
 _NAP_SHARE = 1 / 20  # of a reply's age at most, which makes it end about 2% later on average
 _SHORTEST_NAP = 1 / 128
+_PROMPT_WAKE = 1 / 512
 _BULK_BYTES = 32 * 1024  # a read of this size shows a fast sender, which a nap would hold up
 _HELD_BYTES = 256 * 1024
 
@@ -31,7 +33,7 @@ class Sockets(httpcore.AsyncNetworkBackend):
         socket_options: Iterable[Any] | None = None,
     ) -> httpcore.AsyncNetworkStream:
         opening = asyncio.get_running_loop().create_connection(
-            lambda: _Connection(self._longest_nap), host, port, happy_eyeballs_delay=0.25
+            lambda: Connection(self._longest_nap), host, port, happy_eyeballs_delay=0.25
         )
         try:
             _, connection = await asyncio.wait_for(opening, timeout)
@@ -45,7 +47,7 @@ class Sockets(httpcore.AsyncNetworkBackend):
         await asyncio.sleep(seconds)
 
 
-class _Connection(asyncio.Protocol, httpcore.AsyncNetworkStream):
+class Connection(asyncio.Protocol, httpcore.AsyncNetworkStream):
     def __init__(self, longest_nap: float) -> None:
         self._longest_nap = longest_nap
         self._loop = asyncio.get_running_loop()
@@ -53,13 +55,16 @@ class _Connection(asyncio.Protocol, httpcore.AsyncNetworkStream):
         self._arrival: asyncio.Future[None] | None = None
         self._ended = False
         self._error: Exception | None = None
-        self._asked_at = 0.0
+        self.asked_at = 0.0
+        self.arrived_at = 0.0  # of the latest bytes
+        self.may_nap = False  # not before a reply's first token, whose time is measured
         self._last_wait = math.inf
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        self.arrived_at = self._loop.time()
         self._held += data
         if len(self._held) > _HELD_BYTES:
             self._socket.pause_reading()
@@ -93,12 +98,14 @@ class _Connection(asyncio.Protocol, httpcore.AsyncNetworkStream):
         while not self._held and not self._ended:
             self._arrival = self._loop.create_future()
             await self._arrival
+        if nap and self.arrived_at - began < _PROMPT_WAKE:
+            self.arrived_at = began - nap / 2  # they came at some time during the nap
         self._last_wait = self._loop.time() - began if len(self._held) < _BULK_BYTES else math.inf
 
     def _nap(self) -> float:
         now = self._loop.time()
-        longest = min((now - self._asked_at) * _NAP_SHARE, self._longest_nap)
-        if longest < _SHORTEST_NAP:
+        longest = min((now - self.asked_at) * _NAP_SHARE, self._longest_nap)
+        if longest < _SHORTEST_NAP or not self.may_nap:
             return 0.0
         # Periods are powers of two, so that many connections wake in one turn of the loop.
         period: float = 2.0 ** math.floor(math.log2(longest))
@@ -107,7 +114,7 @@ class _Connection(asyncio.Protocol, httpcore.AsyncNetworkStream):
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
         if self._transport.is_closing():
             raise httpcore.WriteError("the connection is closed")
-        self._asked_at = self._loop.time()
+        self.asked_at, self.may_nap = self._loop.time(), False
         self._transport.write(buffer)
 
     async def aclose(self) -> None:

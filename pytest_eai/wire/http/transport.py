@@ -13,8 +13,8 @@ import httpx
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.wire import limits
 from pytest_eai.wire.errors.request_error import RequestError, malformed
-from pytest_eai.wire.http.address import completions_url, headers_of
-from pytest_eai.wire.http.sockets import Sockets
+from pytest_eai.wire.http.address import headers_of, url_of
+from pytest_eai.wire.http.sockets import Connection, Sockets
 
 # At DEBUG it logs each response's headers, which may echo a secret, into pytest's reports.
 logging.getLogger("httpcore").setLevel(logging.INFO)
@@ -26,10 +26,12 @@ _LONGEST_NAP = 0.5
 
 
 class Response:
-    def __init__(self, response: httpx.Response) -> None:
+    def __init__(self, response: httpx.Response, asked_at: float = 0.0) -> None:
         self._response = response
         self.status = response.status_code
         self.headers: Mapping[str, str] = response.headers
+        self.connection: Connection = response.extensions["network_stream"]
+        self.asked_at = asked_at  # once connected, and before any redirect
 
     async def read(self, take: Callable[[bytes], bool]) -> None:
         """Hand over the body piece by piece, for as long as `take` returns True."""
@@ -69,9 +71,9 @@ class Transport:
     @asynccontextmanager
     async def post(self, content: bytes, headers: dict[str, str]) -> AsyncIterator[Response]:
         try:
-            response = await self._following_redirects(content, headers)
+            response, asked_at = await self._following_redirects(content, headers)
             try:
-                yield Response(response)
+                yield Response(response, asked_at)
             finally:
                 await response.aclose()
         except httpx.TransportError as error:
@@ -81,10 +83,12 @@ class Transport:
         if self._http is not None:
             await self._http.aclose()
 
-    async def _following_redirects(self, content: bytes, more: dict[str, str]) -> httpx.Response:
+    async def _following_redirects(
+        self, content: bytes, more: dict[str, str]
+    ) -> tuple[httpx.Response, float]:
         try:
             http = self._http or self._open()
-            url = httpx.URL(completions_url(self._endpoint))
+            url = httpx.URL(url_of(self._endpoint))
             headers = httpx.Headers(_HEADERS | more, encoding="utf-8")
             headers.update(httpx.Headers(headers_of(self._endpoint), encoding="utf-8"))
         except (httpx.InvalidURL, ValueError, ImportError, OSError) as error:
@@ -92,14 +96,15 @@ class Transport:
             raise RequestError(
                 "unreachable", f"no request can be made. {remedy}", str(error)
             ) from None
-        method = "POST"
+        method, asked_at = "POST", 0.0
         for _ in range(limits.REDIRECTS):
             request = httpx.Request(
                 method, url, headers=headers, content=content, extensions=dict(_TIMEOUT)
             )
             response = await http.handle_async_request(request)
+            asked_at = asked_at or response.extensions["network_stream"].asked_at
             if not response.has_redirect_location:
-                return response
+                return response, asked_at
             await response.aclose()
             url = _same_origin(url, response)
             if response.status_code == httpx.codes.SEE_OTHER:

@@ -121,8 +121,7 @@ class _Search:
     def _steps(self, rule: FallbackRule, variant: Variant) -> list[Variant]:
         """The rule's steps that change this request."""
         steps = [variant.using(settings) for settings in rule.steps(variant.settings)]
-        body = self._variants.body(variant)
-        return [step for step in steps if self._variants.body(step) != body]
+        return [step for step in steps if self._variants.differ(step, variant)]
 
     async def _strip(self, variant: Variant) -> Variant:
         stuck = await self._variants.outcome(variant)
@@ -156,8 +155,9 @@ class _Search:
         """The closest value to the wanted one that is accepted."""
         wanted = rule.turned(variant.settings, rule.value(self._wanted))
         words = ""
-        for settings in [wanted, *rule.steps(wanted)]:
-            trial = variant.using(settings)
+        candidates = [wanted, *rule.steps(wanted)]
+        while candidates:
+            trial = variant.using(candidates.pop(0))
             refusal = await self._variants.refusal(trial)
             if refusal is not None and (refusal.size is not None or self._is_tight(variant)):
                 trial = await self._refit(trial)  # the setting may take room in the prompt
@@ -165,7 +165,9 @@ class _Search:
             if refusal is None:
                 fallback = rule.fallback(self._wanted, trial.settings, words)
                 return trial.using(with_fallback(trial.settings, fallback))
-            words = words or self._variants.words(refusal)
+            if not words:
+                candidates[:0] = rule.offered_steps(wanted, refusal.words)
+            words = words or self._variants.words(refusal) or "no reason was given"
         return variant
 
     def _is_tight(self, variant: Variant) -> bool:

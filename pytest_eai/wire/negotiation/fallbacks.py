@@ -9,7 +9,8 @@ from pytest_eai.records.settings import Fallback, Settings
 
 OUTPUT = "output tokens"
 
-_EFFORTS = ("max", "xhigh", "high", "medium", "low", None)
+_HIGHEST = ("max", "xhigh", "high")
+_EFFORTS = (*_HIGHEST, "medium", "low", None)
 _REPLAYS = ("same", "reasoning_content", "reasoning", "none")
 
 
@@ -20,6 +21,8 @@ class FallbackRule:
     below: Callable[[Any], Sequence[Any]]  # what can follow a value, the closest first
     # Its name in a Fallback. None for a mere spelling.
     setting: str | None = None
+    # What would serve the method better than any of those, if a refusal offers it.
+    above: Callable[[Any], Sequence[str]] = lambda _: ()
 
     def value(self, settings: Settings) -> Any:
         return getattr(settings, self.field)
@@ -29,6 +32,11 @@ class FallbackRule:
 
     def steps(self, settings: Settings) -> list[Settings]:
         return [self.turned(settings, value) for value in self.below(self.value(settings))]
+
+    def offered_steps(self, settings: Settings, words: str) -> list[Settings]:
+        offered = re.findall(r"\w+", words.lower())
+        values = self.above(self.value(settings))
+        return [self.turned(settings, value) for value in values if value in offered]
 
     def is_named_in(self, words: str) -> bool:
         return re.search(self.named_by, words, re.IGNORECASE) is not None
@@ -52,13 +60,19 @@ def _ladder(*values: object) -> Callable[[Any], Sequence[Any]]:
     return lambda value: values[values.index(value) + 1 :] if value in values else values[-1:]
 
 
+def _higher_efforts(effort: object) -> Sequence[str]:
+    """These stand for a model's highest mode, whatever its server calls that."""
+    return _HIGHEST[: _HIGHEST.index(effort)] if effort in _HIGHEST else ()
+
+
 STREAM = FallbackRule("stream", r"\bstream(?!_options)", _down_to(False), "streaming")
 SPELLING = FallbackRule(
     "output_field", "max_(?:completion_)?tokens", _down_to("max_completion_tokens")
 )
 REPLAY = FallbackRule(
     "replay_field",
-    r"reasoning_(?:content|details|text)|passed back|messages\W.{0,40}reasoning",
+    r"reasoning_(?:content|details|text)|passed back|messages\W.{0,40}reasoning"
+    r"|signature|encrypted|redacted_thinking|thinking.? block|type .?reasoning",
     _ladder(*_REPLAYS),
     "reasoning replay",
 )
@@ -66,9 +80,10 @@ REPLAY = FallbackRule(
 OPTIONAL = (
     FallbackRule(
         "reasoning_effort",
-        r"effort|reasoning(?!_[cdt])|thinking|harmony|unknown variant|\bx?high\b",
+        r"effort|output_config|reasoning(?!_[cdt])|thinking|harmony|unknown variant|\bx?high\b",
         _ladder(*_EFFORTS),
         "reasoning_effort",
+        _higher_efforts,
     ),
     FallbackRule(
         "reasoning_switch", "thinking|chat_template_kwargs", _down_to({}), "reasoning switch"
@@ -101,7 +116,7 @@ def merge_settings(current: Settings, learned: Settings) -> Settings:
     result = current
     taken: set[str | None] = set()
     for rule in FALLBACK_RULES:
-        if rule.value(learned) in rule.below(rule.value(current)):
+        if _is_later(rule, current, learned):
             result = rule.turned(result, rule.value(learned))
             taken.add(rule.setting)
     outputs = (current.max_output_tokens, learned.max_output_tokens)
@@ -113,3 +128,13 @@ def merge_settings(current: Settings, learned: Settings) -> Settings:
             result = with_fallback(result, fallback)
     windows = filter(None, (current.context_window, learned.context_window))
     return replace(result, max_output_tokens=output, context_window=min(windows, default=None))
+
+
+def _is_later(rule: FallbackRule, current: Settings, learned: Settings) -> bool:
+    ours, theirs = rule.value(current), rule.value(learned)
+    if theirs in rule.above(ours) or ours in rule.above(theirs):
+        # Either may have led to the other. Only the one that was fallen back to has a record.
+        fell = [rule.setting in {f.setting for f in s.fallbacks} for s in (current, learned)]
+        if fell[0] != fell[1]:
+            return fell[1]
+    return theirs in rule.below(ours)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pytest_eai.records.endpoint import Endpoint, Profile
 from pytest_eai.records.reply import Failure, Reply, RequestFailed, ToolCall
+from pytest_eai.records.secrets import scrub_answer
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import JsonObject
 from pytest_eai.wire import limits
@@ -44,7 +45,7 @@ _REMEDIES = {
     "refused": "No setting that was left out helped. Check model and extra_body",
     "context-limit": "Not even a tiny prompt fits. Check the server's context size",
 }
-_OTHER_REMEDY = "Check the server's log, and that base_url is a chat-completions API"
+_OTHER_REMEDY = "Check the server's log, and that it serves the endpoint's `api` at base_url"
 
 
 async def negotiate(endpoint: Endpoint, profile: Profile, *, tools: bool = True) -> Settings:
@@ -117,21 +118,30 @@ def _reasons(reply: Reply | None) -> bool:
     return reply is not None and bool(reply.reasoning.strip() or reply.usage.reasoning_tokens)
 
 
+def _in_clear(reply: Reply) -> bool:
+    blocks = reply.reasoning_blocks if reply.reasoning else ()
+    return any(block.get("encrypted_content") == reply.reasoning for block in blocks)
+
+
 class _Negotiation:
     def __init__(self, sender: Sender, wanted: Settings, *, tools: bool) -> None:
         self._sender = sender
         self._settings = wanted
         self._tools = [_TOOL] if tools else []
+        self._has_blocks = sender.endpoint.api != "chat"
 
     async def run(self, profile: Profile) -> Settings:
         outcome = await self._first_reply()
         self._learn(outcome)
         if outcome.hung_up or not self._settings.finish_reasons:
             await self._hear_one_out()
-        for switch in profile.reasoning_switches:
+        own = self._sender.api.reasoning_switches if profile.expects_reasoning else ()
+        for switch in (*profile.reasoning_switches, *own):
             if not self._settings.reasons:
                 await self._try_switch(switch)
-        if self._tools and self._settings.reasoning_field:
+        # Reasoning that comes in blocks has one place to go back to, where a made-up block may
+        # be refused although the server's own are welcome.
+        if self._tools and self._settings.reasoning_field and not self._has_blocks:
             await self._settle_replay()
         return self._settings
 
@@ -189,6 +199,7 @@ class _Negotiation:
 
     def _learn(self, outcome: SendResult) -> None:
         settings, reply = self._settings, outcome.reply or Reply()
+        self._has_blocks |= bool(reply.reasoning_blocks)
         reasons = settings.reasons
         if _reasons(reply):
             reasons = True
@@ -198,6 +209,9 @@ class _Negotiation:
             settings,
             reasons=reasons,
             reasoning_field=settings.reasoning_field or reply.reasoning_field,
+            reasoning_in_clear=settings.reasoning_in_clear or _in_clear(reply),
+            answers_as=settings.answers_as
+            or (reply.model and scrub_answer(reply.model, self._sender.secrets)),
             finish_reasons=settings.finish_reasons or reply.finish_reason is not None,
             simulated=settings.simulated or outcome.simulated,
         )

@@ -39,6 +39,11 @@ class VariantSender:
     def body(self, variant: Variant) -> JsonObject:
         return self.prompt.body(variant.settings, variant.output)
 
+    def differ(self, one: Variant, other: Variant) -> bool:
+        """On the wire: an API may have no word for what sets them apart."""
+        encode = self._sender.api.encode
+        return encode(self.body(one)) != encode(self.body(other))
+
     def asked(self, variant: Variant) -> int:
         return asked_output(self.body(variant)) or 0
 

@@ -4,11 +4,15 @@ import json
 from dataclasses import dataclass, field
 
 from pytest_eai.records.reply import ToolCall
-from pytest_eai.records.values import digest
+from pytest_eai.records.values import JsonObject, digest
 from pytest_eai.wire import limits
 from pytest_eai.wire.errors.request_error import RequestError, malformed, oversized
 from pytest_eai.wire.reply import documents
+from pytest_eai.wire.reply.blocks import well_formed_object
 from pytest_eai.wire.reply.text import well_formed
+
+# Where servers put the signature of the reasoning that led to a call.
+_SIGNED = ("extra_content", "thought_signature", "provider_specific_fields")
 
 
 @dataclass
@@ -19,6 +23,7 @@ class _Call:
     fragments: list[str] = field(default_factory=list)
     # Opened by nothing but a repeated name, and so no call unless arguments follow.
     doubtful: bool = False
+    extra: JsonObject = field(default_factory=dict)
 
     def is_whole(self) -> bool:
         if not self.fragments or not self.fragments[-1].rstrip().endswith("}"):
@@ -48,10 +53,15 @@ class CallAssembler:
         if not isinstance(name, str):
             raise malformed("a tool's name is no string")
         arguments = _as_text(function.get("arguments"))
-        if not (call_id or name or arguments):
+        is_signed = not delta.keys().isdisjoint(_SIGNED)
+        extra = {key: delta[key] for key in _SIGNED if delta.get(key)} if is_signed else None
+        if not (call_id or name or arguments or extra):
             return 0
         call = self._open(None) if whole else self._call_for(index, call_id, name, arguments)
         kept = len(arguments)
+        if extra:
+            call.extra |= extra
+            kept += len(str(extra))
         if call_id and not call.id:
             call.id = call_id
             self._by_id[call_id] = call
@@ -73,6 +83,7 @@ class CallAssembler:
                 well_formed(call.id) or digest([turn, position])[:9],
                 well_formed(call.name),
                 _finished("".join(call.fragments)),
+                well_formed_object(call.extra) if call.extra else {},
             )
             for position, call in enumerate(calls)
         )

@@ -1,5 +1,6 @@
 """Reads the body of a 200, streamed or whole, going by its bytes and not by its label."""
 
+import json
 import re
 from codecs import BOM_UTF8
 from typing import Literal
@@ -7,6 +8,8 @@ from typing import Literal
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.values import JsonObject
 from pytest_eai.wire import limits
+from pytest_eai.wire.apis.base import Api
+from pytest_eai.wire.apis.table import APIS
 from pytest_eai.wire.errors.classify import classify_body
 from pytest_eai.wire.errors.request_error import RequestError, malformed, oversized
 from pytest_eai.wire.reply import documents
@@ -22,10 +25,13 @@ _HEAD_BYTES = 8192
 class ReplyReader:
     """`feed` and `end` raise RequestError, and nothing else, whatever the bytes."""
 
-    def __init__(self, request: JsonObject, *, needs_finish_reason: bool = True) -> None:
+    def __init__(
+        self, request: JsonObject, api: Api = APIS["chat"], *, needs_finish_reason: bool = True
+    ) -> None:
         self._request = request
-        self.assembly = Assembly(request)
-        self.done = False  # `[DONE]` came
+        self._api = api
+        self._begin()
+        self.tokens = 0  # events that brought something new
         self._needs_finish_reason = needs_finish_reason
         self._form: Literal["events", "whole"] | None = None
         self._held = bytearray()  # all of a whole body; of a stream, only its head
@@ -33,12 +39,21 @@ class ReplyReader:
         self._bytes = 0
         self._events = 0
 
+    def _begin(self) -> None:
+        self.assembly = Assembly(self._request)
+        self._decoder = self._api.decoder(self.assembly)
+
+    @property
+    def done(self) -> bool:
+        """`[DONE]` came, or the API's own last event."""
+        return self._decoder.done
+
     @property
     def finished(self) -> bool:
         """Whatever happens to the connection now, the reply is whole."""
         if self.assembly.finish_reason is not None:
             return True
-        return self.done and self.assembly.has_choice and not self._needs_finish_reason
+        return self.done and self.assembly.began and not self._needs_finish_reason
 
     def feed(self, piece: bytes) -> None:
         self._bytes += len(piece)
@@ -57,7 +72,7 @@ class ReplyReader:
     def end(self) -> Reply:
         """Call it when no more bytes will come. A second call gives the same."""
         if self._form != "events":
-            self.assembly = Assembly(self._request)
+            self._begin()
             self._add_whole_body()
             return self.so_far()
         for event in self._splitter.end():
@@ -94,7 +109,8 @@ class ReplyReader:
             self._add(event)
 
     def _add(self, event: Event) -> None:
-        if self.done:
+        decoder = self._decoder
+        if decoder.done:
             return
         self._events += 1
         if self._events > limits.REPLY_EVENTS:
@@ -107,12 +123,19 @@ class ReplyReader:
             chunk = documents.parse(text)
         except ValueError:
             if text.strip() == "[DONE]":
-                self.done = True
-            elif text.strip() and name in (b"", b"message"):
+                decoder.done = True
+            elif text.strip() and _holds_a_reply(name):
                 raise RequestError("cut-stream", "a chunk is not JSON", text, retry=True) from None
             return
-        if chunk is not None and (not name or isinstance(chunk, dict)):
-            self.assembly.add(chunk)
+        if isinstance(chunk, dict):
+            before = self.assembly.kept
+            decoder.event(chunk)
+            if self.assembly.kept > before:
+                self.tokens += 1
+                if self.assembly.kept > limits.KEPT_CHARS:
+                    raise oversized(f"{limits.KEPT_CHARS // limits.MIB} MiB of text")
+        elif chunk is not None and not name:
+            raise malformed("it is no JSON object", json.dumps(chunk))
 
     def _add_whole_body(self) -> None:
         text = _text(self._held)
@@ -120,7 +143,14 @@ class ReplyReader:
             completion = documents.parse(text)
         except ValueError:
             raise malformed("it is not JSON" if text else "it is empty", text) from None
-        self.assembly.add(completion, whole=True)
+        if not isinstance(completion, dict):
+            raise malformed("it is no JSON object", text)
+        self._decoder.whole(completion)
+
+
+def _holds_a_reply(name: bytes) -> bool:
+    """Other events, such as pings, may hold anything."""
+    return not name or name.startswith((b"message", b"response.", b"content_block"))
 
 
 def _text(data: bytearray) -> str:

@@ -1,0 +1,1 @@
+"""The simulator on each API. The model behind them all reads and writes chat."""

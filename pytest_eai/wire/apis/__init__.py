@@ -1,0 +1,1 @@
+"""The request formats that an endpoint may speak. Everything else knows only chat."""
