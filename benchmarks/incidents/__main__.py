@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from benchmarks.incidents.exchange import Incident
 from benchmarks.incidents.families import FAMILIES
+from benchmarks.incidents.faults.later import LATER
 from benchmarks.incidents.scanning import Scanned, scan
 from benchmarks.incidents.slips import slipping
 from benchmarks.incidents.sound import LOOK_ALIKES, LookAlike, sound
@@ -21,29 +22,35 @@ def main() -> int:
     parser.add_argument(
         "names",
         nargs="*",
-        default=["cost", "incidents", "sound"],
-        help="cost, incidents, sound, or a family, an incident or a look-alike",
+        default=["cost", "incidents", "later", "sound"],
+        help="cost, incidents, later, sound, or a family, an incident or a look-alike",
     )
     parser.add_argument("--seed", type=int, default=0, help="of the scan and of the faults")
     parser.add_argument("--rounds", type=int, default=3, help="scans of each look-alike")
     parser.add_argument("--verbose", "-v", action="store_true", help="print every scan's notes")
     options = parser.parse_args()
     names = set(options.names)
-    chosen = {
-        family: [i for i in members if names & {"incidents", family, i.name}]
-        for family, members in FAMILIES.items()
-    }
-    chosen = {family: members for family, members in chosen.items() if members}
+    sets = [_chosen(FAMILIES, "incidents", names), _chosen(LATER, "later", names)]
     alikes = [each for each in LOOK_ALIKES if names & {"sound", each.name}]
-    found = {each.name for each in itertools.chain(alikes, *chosen.values())}
-    if unknown := names - found - {"cost", "incidents", "sound", *FAMILIES}:
+    found = {each.name for each in itertools.chain(alikes, *sets[0].values(), *sets[1].values())}
+    if unknown := names - found - {"cost", "incidents", "later", "sound", *FAMILIES}:
         parser.error(f"nothing is called {', '.join(sorted(unknown))}")
     held = [
         "cost" not in names or cost(options.seed),
-        not chosen or catches(chosen, options.seed, options.verbose),
+        *(catches(chosen, options.seed, options.verbose) for chosen in sets if chosen),
         not alikes or false_alarms(alikes, options.seed, options.rounds, options.verbose),
     ]
     return 0 if all(held) else 1
+
+
+def _chosen(
+    families: Mapping[str, Sequence[Incident]], whole: str, names: set[str]
+) -> dict[str, list[Incident]]:
+    chosen = {
+        family: [each for each in members if names & {whole, family, each.name}]
+        for family, members in families.items()
+    }
+    return {family: members for family, members in chosen.items() if members}
 
 
 def cost(seed: int) -> bool:
