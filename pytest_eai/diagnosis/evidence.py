@@ -5,7 +5,9 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_eai.diagnosis.arguments import argument_signs
+from pytest_eai.diagnosis.labels import labels
 from pytest_eai.diagnosis.loops import is_looping
+from pytest_eai.diagnosis.stray_text import stray_text
 from pytest_eai.records.attempt import Evidence, Sign
 from pytest_eai.records.reply import Exchange, Reply
 from pytest_eai.records.task import Task
@@ -37,6 +39,8 @@ def read_evidence(task: Task, exchanges: Sequence[Exchange]) -> Evidence:
         signs=tuple(sorted(signs)),
         long_reply_digest=_digest(texts) if output_chars > LONG_REPLY_CHARS else None,
         served_by=_served_by(replies),
+        stray=next(filter(None, (_stray(*each) for each in answered)), ""),
+        replica=_replica(replies),
     )
 
 
@@ -62,6 +66,20 @@ def _signs(task: Task, exchange: Exchange, reply: Reply) -> Iterator[Sign]:
     if reply.tool_calls:
         # A later turn may offer more tools than the task's first, and under other names.
         yield from argument_signs(reply.tool_calls, exchange.request.get("tools", []) + task.tools)
+
+
+def _stray(exchange: Exchange, reply: Reply) -> str | None:
+    # A long prompt is costly to search, and few replies give cause to.
+    stray = stray_text(reply, "") and stray_text(
+        reply, json.dumps(exchange.request, ensure_ascii=False)
+    )
+    return stray.sign if stray else None
+
+
+def _replica(replies: Sequence[Reply]) -> str:
+    first, *rest = map(labels, replies)
+    shared = (name for name in first if all(other.get(name) == first[name] for other in rest))
+    return "\n".join(f"{name} {first[name]}" for name in shared)
 
 
 def _output_tokens(reply: Reply) -> int | None:

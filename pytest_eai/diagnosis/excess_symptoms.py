@@ -13,7 +13,7 @@ from pytest_eai.records.settings import Settings
 from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.stats.paired import Stratum, fewer_hits_p_value
 
-# Eight symptoms can come by chance, and together they must blame under 5% of sound endpoints.
+# A dozen symptoms can come by chance, and together they must blame under 5% of sound endpoints.
 _ALPHA = 0.003
 # A small suite seldom reaches that. So less will do for a common symptom that the reference never
 # shows: all three come together by chance in about 1% of runs, at the worst rate there is.

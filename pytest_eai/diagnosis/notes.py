@@ -8,6 +8,7 @@ from pytest_eai.diagnosis.direct_findings import copy_findings, error_findings, 
 from pytest_eai.diagnosis.effort import effort_finding
 from pytest_eai.diagnosis.excess_symptoms import excess_findings
 from pytest_eai.diagnosis.findings import Finding
+from pytest_eai.diagnosis.replicas import replica_finding
 from pytest_eai.diagnosis.truncation import truncation_finding
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.run import Measurement
@@ -51,10 +52,11 @@ def _findings(measurement: Measurement, pairings: Sequence[Pairing]) -> list[Fin
     altering = [found for found in symptoms if found.code != "output-cap"]
     altered = {attempt.key for found in altering for attempt in found.attempts}
     effort = effort_finding(pairings, truncated | altered)
+    told = truncated | {attempt.key for found in symptoms for attempt in found.attempts}
     return [
         *error_findings(measurement, pairings),
         *symptoms,
-        *filter(None, (truncation, effort)),
+        *filter(None, (truncation, effort, replica_finding(pairings, told))),
         *copy_findings(pairings),
         *setting_findings(measurement, pairings),
     ]

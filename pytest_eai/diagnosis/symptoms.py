@@ -35,6 +35,17 @@ def _with(*marks: Sign | Cause) -> Callable[[Attempts], list[AttemptResult]]:
     ]
 
 
+def _with_stray(*kinds: str) -> Callable[[Attempts], list[AttemptResult]]:
+    return lambda attempts: [attempt for attempt in attempts if attempt.evidence.stray in kinds]
+
+
+def _with_habit(kind: str) -> Callable[[Attempts], list[AttemptResult]]:
+    """Some models do this by themselves, and an older saved reference was not read for it."""
+    return lambda attempts: (
+        [] if any(a.evidence.stray is None for a in attempts) else _with_stray(kind)(attempts)
+    )
+
+
 def _never_refused(attempt: AttemptResult, reference: Attempts) -> bool:
     return all(theirs.cause != attempt.cause for theirs in reference)
 
@@ -81,6 +92,7 @@ def _unknown_finish(attempts: Attempts) -> str:
 
 
 _PARSER = "Check that the tool-call parser (--tool-call-parser) is the model's own, and up to date."
+_END_TOKENS = "Check the end-of-turn tokens (eos_token_id), skip_special_tokens and the template."
 
 # An attempt's cause is the first of these that it shows: a loop ends in a cut, and a cut in broken
 # arguments.
@@ -148,6 +160,32 @@ SYMPTOMS = (
         _lone_calls,
         lambda _: "Only one of several tool calls arrives",
         _PARSER,
+        needs_reference=True,
+    ),
+    Symptom(
+        "garbled-output",
+        _with_stray("undecoded", "broken-characters"),
+        lambda _: "The text holds U+FFFD or undecoded tokens",
+        "Check the tokenizer files and the detokenizer, and any gateway that rewrites text.",
+    ),
+    Symptom(
+        "garbled-output",
+        _with_habit("stray-script"),
+        lambda _: "Letters of a script that the prompt lacks turn up",
+        "Check the attention backend, quantisation and speculative decoding.",
+        needs_reference=True,
+    ),
+    Symptom(
+        "token-leak",
+        _with_stray("special-token"),
+        lambda _: "A special token is in the answer",
+        _END_TOKENS,
+    ),
+    Symptom(
+        "token-leak",
+        _with_habit("second-turn"),
+        lambda _: "The reply runs on into another turn",
+        _END_TOKENS,
         needs_reference=True,
     ),
     Symptom(

@@ -53,6 +53,8 @@ class Evidence:
     long_reply_digest: str | None = None  # of the replies' text, if it is long
     served_by: str | None = None  # the provider and model that the replies named
     gist: Gist | None = None  # of a reply to logged traffic
+    stray: str | None = None  # the kind of text that has no place in a reply; "" if there is none
+    replica: str = ""  # a line for each label that all its replies bear, such as "provider Acme"
 
 
 @dataclass(frozen=True)

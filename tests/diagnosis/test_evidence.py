@@ -114,3 +114,25 @@ def test_arguments_can_be_lost_although_none_is_required(properties, signs):
     tool = {"function": {"name": "f", "parameters": {"properties": properties}}}
     task = Task("t", TASK.messages, [tool])
     assert read_evidence(task, [Exchange({}, calling({"n": 1}, {}))]).signs == signs
+
+
+@pytest.mark.parametrize(
+    ("content", "asked", "stray"),
+    [
+        ("Zürich costs 5 € and π.", "", ""),
+        ("The\u0120answer", "", "undecoded"),
+        ("Z\ufffdrich", "", "broken-characters"),
+        ("x = 极 + 1", "", "stray-script"),
+        ("北京", "Where is 上海?", ""),
+        ("42<|eot_id|>", "", "special-token"),
+        ("It is <|eot_id|>", "Is it <|eot_id|>?", ""),
+        ("42\nUser: and now?", "", "second-turn"),
+    ],
+)
+def test_stray_text_is_what_the_prompt_does_not_hold(content, asked, stray):
+    assert evidence(Reply(content), messages=[{"role": "user", "content": asked}]).stray == stray
+
+
+def test_a_replica_is_what_all_the_replies_share():
+    replies = (Reply("a", fingerprint="fp", replica={"x-pod": pod}) for pod in "12")
+    assert evidence(*replies).replica == "system_fingerprint fp"

@@ -38,6 +38,8 @@ FAULTS = [
     pytest.param(attempt("wrong", signs=("lost-arguments",)), "tool-arguments", id="lost"),
     pytest.param(attempt("wrong", signs=("empty",)), "empty-answer", id="empty"),
     pytest.param(attempt("wrong", signs=("repetition",)), "repetition", id="loop"),
+    pytest.param(attempt("wrong", stray="undecoded"), "garbled-output", id="undecoded"),
+    pytest.param(attempt("wrong", stray="special-token"), "token-leak", id="special-token"),
 ]
 
 
@@ -59,6 +61,25 @@ class TestEachFault:
         found = notes(rows(faulty, faulty), None)
         assert list(found) == [code]
         assert "Costs" not in found[code]
+
+
+def test_a_stray_script_takes_a_reference_that_was_read_for_it():
+    ours = rows(*[attempt("wrong", stray="stray-script")] * 3, rest=attempt(stray=""))
+    assert list(notes(ours, rows(rest=attempt(stray="")))) == ["garbled-output"]
+    assert notes(ours, rows()) == notes(ours, None) == {}
+
+
+def test_a_replica_that_gets_more_wrong_explains_the_gap():
+    sound, broken = (
+        attempt(replica="model m\nx-pod a"),
+        attempt("wrong", replica="model m\nx-pod b"),
+    )
+    result = result_of([[sound, broken, sound]] * 12, rows())
+    (note,) = result.notes
+    assert note.text.startswith("Of 12 attempts with x-pod b, 0% are right, and 100% of the other")
+    assert (result.gap[0].cause, result.gap[0].loss) == ("uneven-fleet", pytest.approx(1 / 3))
+    # A pool that gets only the hard tasks is not at fault.
+    assert notes(rows(*[broken] * 6, rest=sound), rows(*[attempt("wrong")] * 6)) == {}
 
 
 def test_one_stray_symptom_may_be_the_model():

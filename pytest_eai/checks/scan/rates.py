@@ -11,6 +11,7 @@ from pytest_eai.checks.scan.asking import Outcome
 from pytest_eai.checks.scan.misses import ISOLATION, Miss, Weight
 from pytest_eai.checks.scan.pursuit import Found, Pursuit, Sighting
 from pytest_eai.checks.scan.weakness import is_weak
+from pytest_eai.diagnosis.labels import UNEVEN_REMEDY, labels
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.words import listed
 
@@ -26,7 +27,6 @@ _STRAYS = {
 _ALLOWED_SLIPS = {Weight.SLIP: 0.2, Weight.SIGN: 0.1, Weight.PROOF: 0.1}
 _TOP_UPS = (10, 20, 40, 60)
 _ALONE_TRIES = 48
-_UNEVEN = "Compare the replicas' images, weights and launch arguments, or pin one provider"
 
 
 def excess_p_value(misses: int, tries: int, other_misses: int, other_tries: int) -> float:
@@ -140,15 +140,6 @@ async def under_load(pursuit: Pursuit, burst: Sequence[Outcome]) -> Found | None
     return None
 
 
-def labels(reply: Reply) -> dict[str, str]:
-    named = {
-        "system_fingerprint": reply.fingerprint,
-        "model": reply.model,
-        "provider": reply.provider,
-    }
-    return {name: value for name, value in (named | reply.replica).items() if value}
-
-
 def uneven(first: Sequence[Outcome]) -> Iterator[Found]:
     by_label: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
     for outcome in first:
@@ -169,12 +160,12 @@ def uneven(first: Sequence[Outcome]) -> Iterator[Found]:
             f"{misses} of {tries} replies with {label} miss, and {other_misses} of the other "
             f"{other_tries}. For one, {next(filter(counts_against, own[0].misses)).what}"
         )
-        miss = Miss("uneven-fleet", "misses", Weight.PROOF, what, _UNEVEN, probe=REPLICAS)
+        miss = Miss("uneven-fleet", "misses", Weight.PROOF, what, UNEVEN_REMEDY, probe=REPLICAS)
         yield Found(miss, own, repeatable=False)
     if len(models := by_label["model"]) > 1:
         what = f"replies name different models: {listed(sorted(models)[:4])}"
         miss = Miss(
-            "uneven-fleet", "models", Weight.PROOF, what, _UNEVEN, rare=True, probe=REPLICAS
+            "uneven-fleet", "models", Weight.PROOF, what, UNEVEN_REMEDY, rare=True, probe=REPLICAS
         )
         yield Found(miss, [each[0] for each in models.values()], repeatable=False)
 
@@ -191,7 +182,7 @@ def split_counts(same: Sequence[Outcome]) -> Iterator[Found]:
             f"one request is counted as {usual:,} tokens {times} times, "
             f"and as {other:,} {other_times} times"
         )
-        miss = Miss("uneven-fleet", "counts", Weight.PROOF, what, _UNEVEN, probe=REPLICAS)
+        miss = Miss("uneven-fleet", "counts", Weight.PROOF, what, UNEVEN_REMEDY, probe=REPLICAS)
         outcomes = [same[counts.index(tokens)] for tokens in (other, usual)]
         # Hosts count a few framing tokens differently.
         yield Found(replace(miss, rare=abs(usual - other) <= 4), outcomes, repeatable=False)

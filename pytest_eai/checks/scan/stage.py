@@ -15,6 +15,7 @@ from pytest_eai.checks.scan.probes.context import PROMPT_TOKENS
 from pytest_eai.checks.scan.pursuit import Found, Pursuit
 from pytest_eai.checks.scan.rounds import SHORT_PROBES, FirstRound
 from pytest_eai.checks.scan.weakness import MEASURED_BY, is_weak
+from pytest_eai.diagnosis.labels import labels
 from pytest_eai.records.probes import ProbeFinding, ProbeResult, ProbeSet
 from pytest_eai.records.reply import Exchange
 from pytest_eai.records.settings import Settings
@@ -217,7 +218,7 @@ def _detail(name: str, outcomes: Sequence[Outcome], first: FirstRound, slips: in
         return f"they grow with the prompt: {', '.join(f'{n:,}' for _, n in first.ladder.rungs)}"
     if name == rates.REPLICAS:
         replies = [each.exchange.reply for each in first.outcomes if each.exchange.reply]
-        kinds = {tuple(rates.labels(reply).items()) for reply in replies}
+        kinds = {tuple(labels(reply).items()) for reply in replies}
         return (
             f"{len(kinds)} can be told apart"
             if len(kinds) > 1
