@@ -31,6 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--eai-endpoint", metavar="NAME", action="append", help="only this endpoint (repeatable)")
     add("--eai-base-url", metavar="URL", help="measure this URL instead; key in EAI_API_KEY")
     add("--eai-served-model", metavar="ID", help="the model's name at the options' URLs")
+    add("--eai-api", metavar="NAME", help="chat (default), responses or messages, at those URLs")
     add("--eai-build", metavar="ID", help="name the deploy under test, in every report")
 
     add("--eai-suite", metavar="NAME|FILE", help="v1.0 (default), v1.1, lite or a suite file")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_eai.records.attempt import AttemptResult
+from pytest_eai.records.endpoint import ROUTES
 from pytest_eai.records.reply import Exchange, Reply
 from pytest_eai.records.values import JsonObject
 from pytest_eai.report import numbers
@@ -35,6 +36,8 @@ class AttemptText:
     def reply(self, heading: str, exchange: Exchange) -> Iterator[str]:
         reply, failure = exchange.reply, exchange.failure
         facts = [f"{exchange.seconds:.1f} s", *(_reply_facts(reply) if reply else ())]
+        if exchange.first_token_seconds is not None:
+            facts.insert(1, f"first token after {exchange.first_token_seconds:.2f} s")
         if exchange.retries:
             facts.append(f"sent {exchange.retries + 1} times")
         yield "\n" + one_line(f"{heading} ({', '.join(facts)})")
@@ -99,6 +102,9 @@ def _facts(attempt: StoredAttempt) -> Iterator[str]:
     facts += [f"{result.seconds:.1f} s"] + (["simulated"] if result.simulated else [])
     yield one_line(f"{result.key}: {_outcome(result)}")
     yield one_line(", ".join(facts))
+    for measured in run.live:
+        if measured.name == result.key.endpoint and measured.api != "chat":
+            yield f"Sent to {ROUTES[measured.api]}, and shown here as chat."
     if result.evidence.signs:
         yield f"Signs: {', '.join(result.evidence.signs)}"
     for earlier in attempt.earlier:

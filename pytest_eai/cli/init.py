@@ -48,6 +48,7 @@ models:
         base_url: {base_url}
         model: {served_model} # its name at this endpoint
         {key_line} # the variable that holds the key. None named, none sent
+        # api: responses # or messages. The default is chat
         # concurrency: 32 # requests in flight
         # price: {{input: 0.50, output: 2.00}} # dollars per million tokens
         # headers: {{X-Team: evals}}
@@ -115,7 +116,8 @@ def _holds_a_secret(url: str) -> bool:
 def _as_written(url: str | None, variable: str) -> str:
     if url is None or _holds_a_secret(url):
         return f"${{{variable}}}"
-    return read_url(url, Place("eai init")).base_url
+    address = read_url(url, Place("eai init"))
+    return address.base_url if address.api in (None, "chat") else url.strip()
 
 
 def _configuration(url: str, model: str, arguments: argparse.Namespace) -> str:

@@ -12,6 +12,7 @@ from pytest_eai.cli.attempt_text import WITHHELD, AttemptText
 from pytest_eai.config.targets import URL_ENDPOINT_KEY, endpoint_at, read_endpoint
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import ExitStatus, UsageError
+from pytest_eai.records.run import Measurement
 from pytest_eai.records.secrets import HIDDEN
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import JsonObject
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--eai-config", "--config", dest="config", type=Path, metavar="FILE", help="endpoints.yaml")
     place = parser.add_mutually_exclusive_group().add_argument
     place("--to", metavar="ENDPOINT", help="send to another configured endpoint, or `reference`")
-    to_url = f"send there, with the key in {URL_ENDPOINT_KEY}"
+    to_url = f"send there, with the key in {URL_ENDPOINT_KEY}; end it in a route for another API"
     place("--base-url", "--eai-base-url", metavar="URL", help=to_url)
     stored.add_attempt_arguments(parser)
     stored.add_store_argument(parser)
@@ -62,11 +63,11 @@ def _destination(attempt: StoredAttempt, arguments: argparse.Namespace) -> Endpo
     run, name = attempt.run, attempt.result.key.endpoint
     measured = next(measurement for measurement in run.live if measurement.name == name)
     if arguments.base_url is not None:
-        return endpoint_at(arguments.base_url, measured.served_model)
+        return endpoint_at(arguments.base_url, measured.served_model, measured.api)
     name = arguments.to or name
     there = next((measurement for measurement in run.live if measurement.name == name), None)
     if there and there.base_url:
-        return _at_stored_url(there.base_url, there.served_model)
+        return _at_stored_url(there.base_url, there)
     if run.model == "demo":
         raise UsageError(
             "The demo's endpoints ended with it. Start `eai simulate`, and pass its URL as "
@@ -78,14 +79,15 @@ def _destination(attempt: StoredAttempt, arguments: argparse.Namespace) -> Endpo
     return endpoint
 
 
-def _at_stored_url(url: str, served_model: str) -> Endpoint:
+def _at_stored_url(url: str, there: Measurement) -> Endpoint:
     """The key that is set now may be meant for another URL, so it stays here."""
     if HIDDEN in url:
         raise UsageError("The run's URL held a secret, which is not stored. Pass it as --base-url.")
     if os.environ.get(URL_ENDPOINT_KEY):
         hint = f"eai: {URL_ENDPOINT_KEY} goes only to a URL that you name: add --base-url {url}"
         print(one_line(hint), file=sys.stderr)
-    return replace(endpoint_at(url, served_model), api_key=None, api_key_env=None)
+    endpoint = endpoint_at(url, there.served_model, there.api)
+    return replace(endpoint, api_key=None, api_key_env=None)
 
 
 async def _send(

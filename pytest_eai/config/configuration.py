@@ -95,7 +95,10 @@ class Configuration:
 
     def judge(self) -> Endpoint:
         if self.file.judge:
-            return self._make(self.file.judge, self.place / "judge", "judge", _JUDGE_MODEL)
+            judge = self._make(self.file.judge, self.place / "judge", "judge", _JUDGE_MODEL)
+            if judge.api != "chat":
+                raise (self.place / "judge").error(f"a judge's API is chat, not {judge.api}")
+            return judge
         if not (self.offline or os.environ.get(_JUDGE_KEY, "").strip()):
             raise UsageError(
                 f"This suite needs a judge. Set {_JUDGE_KEY} to use {_JUDGE_MODEL} at OpenAI, "

@@ -5,7 +5,7 @@ from pytest_eai.config.endpoints_file import EndpointEntry, ReferenceEntry
 from pytest_eai.config.places import Place
 from pytest_eai.config.urls import Address, read_url
 from pytest_eai.config.variables import Variables
-from pytest_eai.records.endpoint import Endpoint, Price
+from pytest_eai.records.endpoint import ROUTES, ApiName, Endpoint, Price
 
 _UNSET_URL = "http://unset.invalid"  # stands in where nothing will be sent
 
@@ -56,7 +56,20 @@ def make_endpoint(
         setup=credentials.without(secrets, setup),
         hosted=isinstance(entry, ReferenceEntry) and entry.hosted,
         model_is_default=not entry.model,
+        api=_api(entry, address, place),
     )
+
+
+def _api(entry: EndpointEntry, address: Address, place: Place) -> ApiName:
+    if entry.api and address.api not in (None, entry.api):
+        route = ROUTES[address.api or entry.api]
+        raise (place / "base_url").error(
+            f"the URL ends in {route}, but the API is given as {entry.api}. Drop one of the two"
+        )
+    api = entry.api or address.api or "chat"
+    if api == "responses" and "input" in entry.extra_body:
+        raise (place / "extra_body").error("must not set 'input', which comes from each task")
+    return api
 
 
 def _key(variable: str | None, variables: Variables, place: Place) -> str | None:

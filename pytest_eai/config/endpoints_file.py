@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from pytest_eai.config.fields import Count, Line, Name, OrEmpty, SentObject, ShownObject, Text
 from pytest_eai.config.validation import Entry
-from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.endpoint import ApiName, Endpoint
 from pytest_eai.records.run import REFERENCE
 
 FILE_NAME = "endpoints.yaml"
@@ -59,9 +59,12 @@ class PriceEntry(Entry):
 
 
 class EndpointEntry(Entry):
-    """A chat-completions endpoint. Any text in it may hold a ${VARIABLE}."""
+    """An endpoint. Any text in it may hold a ${VARIABLE}."""
 
-    base_url: str = Field(description="The URL before /chat/completions.")
+    base_url: str = Field(description="The URL before the route. It usually ends in /v1.")
+    api: ApiName | None = Field(
+        default=None, description="Default: the route that base_url ends in, or else chat."
+    )
     model: Line | None = Field(default=None, description="The model's name at this endpoint.")
     api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = Field(
         default=None,

@@ -1,5 +1,6 @@
 """Model profiles: the shipped ones, and users' files, which may extend another."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -15,6 +16,13 @@ from pytest_eai.records.endpoint import Profile, TemplatePart
 
 PROFILES = SHIPPED / "profiles"
 
+# What ends the name of the same model in another number format. Any other ending, such as a date
+# or "-flash", makes it another model.
+_FORMAT = re.compile(
+    r"(?:-(?:(?:bf|(?:mx|nv)?fp|int)\d+|w\d+a(?:fp)?\d+|\d+bit|i?q\d\w*"
+    r"|awq|gptq|gguf|mlx|dynamic))+$"
+)
+
 
 class ProfileFile(Entry):
     """A model's request settings, the same for all of its endpoints."""
@@ -27,6 +35,13 @@ class ProfileFile(Entry):
         default=Profile.temperature, ge=0, description="As the lab recommends."
     )
     top_p: float | None = Field(default=None, gt=0, le=1, description="null: not sent.")
+    top_k: int | None = Field(default=None, ge=-1, description="null: not sent.")
+    min_p: float | None = Field(default=None, ge=0, le=1, description="null: not sent.")
+    repetition_penalty: float | None = Field(default=None, gt=0, description="null: not sent.")
+    presence_penalty: float | None = Field(default=None, ge=-2, le=2, description="null: not sent.")
+    frequency_penalty: float | None = Field(
+        default=None, ge=-2, le=2, description="null: not sent."
+    )
     reasoning_effort: Line | None = Field(
         default=Profile.reasoning_effort, description="The model's highest mode. null: not sent."
     )
@@ -69,8 +84,11 @@ class ProfileFile(Entry):
 
 
 def default_profile(model: str) -> Profile:
-    """The shipped profile that is named as the model is, or else the method's defaults."""
-    path = shipped_files(PROFILES).get(model.lower())
+    """The shipped profile for the model's name or hub id, or else the method's defaults."""
+    name, shipped = model.lower().rpartition("/")[2], shipped_files(PROFILES)
+    # After a colon comes Ollama's size, or a router's variant.
+    names = [name.replace(":", "-"), name.partition(":")[0]]
+    path = next(filter(None, (shipped.get(_FORMAT.sub("", each)) for each in names)), None)
     return _read(path, ()) if path else Profile()
 
 

@@ -8,8 +8,10 @@ from pathlib import Path
 from pytest_eai.config.configuration import Configuration, find_file
 from pytest_eai.config.endpoints import make_endpoint
 from pytest_eai.config.endpoints_file import FILE_NAME, EndpointEntry
-from pytest_eai.config.places import Place
-from pytest_eai.records.endpoint import Endpoint, Profile
+from pytest_eai.config.places import Place, suggestion
+from pytest_eai.config.urls import read_url
+from pytest_eai.config.variables import Variables
+from pytest_eai.records.endpoint import ROUTES, ApiName, Endpoint, Profile
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import REFERENCE
 from pytest_eai.records.suite import SuiteSpec
@@ -27,6 +29,7 @@ class Selection:
     endpoints: tuple[str, ...] = ()
     base_url: str | None = field(default=None, repr=False)
     served_model: str | None = None
+    api: ApiName | None = None  # at the options' URLs
     suite: str | None = None
     reference_file: Path | None = None
     reference_url: str | None = field(default=None, repr=False)
@@ -82,23 +85,38 @@ def read_datasets(
     return Configuration.read(find_file(config_file, (Path.cwd(),))).datasets(wanted)
 
 
-def endpoint_at(base_url: str, served_model: str) -> Endpoint:
+def api_named(name: str | None) -> ApiName | None:
+    """What --eai-api names."""
+    api = next((each for each in ROUTES if each == name), None)
+    if api is None and name is not None:
+        raise Place("--eai-api").error(f"there is no API {name!r}. {suggestion(name, ROUTES)}")
+    return api
+
+
+def endpoint_at(base_url: str, served_model: str, api: ApiName | None = None) -> Endpoint:
     """The endpoint that an option's URL gives, with the key in EAI_API_KEY if that is set."""
-    return _at(base_url, URL_ENDPOINT_KEY, Place("--eai-base-url"), URL_ENDPOINT, served_model)
+    return _at(base_url, api, URL_ENDPOINT_KEY, Place("--eai-base-url"), URL_ENDPOINT, served_model)
 
 
 def given_reference(selection: Selection) -> Endpoint | Path | None:
     """What --eai-reference names."""
     if (url := selection.reference_url) is None:
         return selection.reference_file
-    reference = _at(url, URL_REFERENCE_KEY, Place("--eai-reference"), REFERENCE, selection.model)
+    reference = _at(
+        url, selection.api, URL_REFERENCE_KEY, Place("--eai-reference"), REFERENCE, selection.model
+    )
     return replace(_as_served(reference, selection), gate=False)
 
 
-def _at(url: str, key_variable: str, place: Place, name: str, model: str) -> Endpoint:
+def _at(
+    url: str, api: ApiName | None, key_variable: str, place: Place, name: str, model: str
+) -> Endpoint:
+    """A URL that ends in a route speaks that API, whatever `api` is."""
     has_key = os.environ.get(key_variable, "").strip()
     entry = EndpointEntry(base_url=url, api_key_env=key_variable if has_key else None)
-    return make_endpoint(entry, place, name=name, model=model)
+    endpoint = make_endpoint(entry, place, name=name, model=model)
+    has_route = read_url(Variables().fill(url, place), place).api
+    return endpoint if has_route or api is None else replace(endpoint, api=api)
 
 
 def _as_served(endpoint: Endpoint, selection: Selection) -> Endpoint:
@@ -113,6 +131,10 @@ def _refuse_conflicts(selection: Selection) -> None:
     if selection.served_model is not None and not has_url:
         raise UsageError(
             f"--eai-served-model needs --eai-base-url. In {FILE_NAME}, set an endpoint's `model`."
+        )
+    if selection.api is not None and not has_url:
+        raise UsageError(
+            f"--eai-api needs --eai-base-url. In {FILE_NAME}, set an endpoint's `api`."
         )
     if selection.base_url is not None and set(selection.endpoints) - {URL_ENDPOINT}:
         raise UsageError("--eai-base-url replaces the configured endpoints: drop --eai-endpoint.")
@@ -137,7 +159,13 @@ def require_file(path: Path | None, searched: tuple[Path, ...]) -> None:
 def _endpoints(selection: Selection, configuration: Configuration) -> tuple[Endpoint, ...]:
     model = selection.model
     if selection.base_url is not None:
-        return (_as_served(endpoint_at(selection.base_url, model), selection),)
+        endpoint = endpoint_at(selection.base_url, model, selection.api)
+        if selection.api not in (None, endpoint.api):
+            raise UsageError(
+                f"--eai-base-url ends in {ROUTES[endpoint.api]}, but --eai-api is {selection.api}. "
+                "Drop one of the two."
+            )
+        return (_as_served(endpoint, selection),)
     if not selection.endpoints:
         return configuration.endpoints(model)
     names = dict.fromkeys(selection.endpoints)

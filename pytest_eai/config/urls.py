@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit, urlunsplit
 
 from pytest_eai.config.places import Place
+from pytest_eai.records.endpoint import ROUTES, ApiName
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Address:
     query: str
     user: str  # this and the password are still percent-encoded
     password: str
+    api: ApiName | None = None  # if the URL ended in its route
 
 
 def read_url(text: str, place: Place) -> Address:
@@ -33,7 +35,10 @@ def read_url(text: str, place: Place) -> Address:
             "the URL needs a valid host and port, and no # or @ after them. "
             "In a password, percent-encode / ? # [ and ]"
         )
-    path = parts.path.rstrip("/").removesuffix("/chat/completions").rstrip("/")
+    path = parts.path.rstrip("/")
+    api = next((name for name, route in ROUTES.items() if path.endswith(route)), None)
+    if api:
+        path = path.removesuffix(ROUTES[api]).rstrip("/")
     host = parts.netloc.rpartition("@")[2]
     base_url = urlunsplit((parts.scheme, host, path, parts.query, ""))
-    return Address(base_url, parts.query, parts.username or "", parts.password or "")
+    return Address(base_url, parts.query, parts.username or "", parts.password or "", api)

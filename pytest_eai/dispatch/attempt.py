@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, replace
 from datetime import datetime, timezone
 
@@ -73,6 +73,8 @@ async def run_attempt(start: Start, kind: Kind, client: Client) -> Finished:
         seconds=time.monotonic() - began,
         retries=sum(exchange.retries for exchange in chat.exchanges),
         broken_draws=sum(exchange.broken_draws for exchange in chat.exchanges),
+        first_token_seconds=_known(exchange.first_token_seconds for exchange in chat.exchanges),
+        tokens_per_second=_known(exchange.tokens_per_second for exchange in chat.exchanges),
         simulated=any(source.simulated for source in sources if source),
     )
     return Finished(
@@ -99,6 +101,10 @@ def in_place_of(earlier: AttemptResult | None, finished: Finished) -> Finished:
 
 def harness_failure(error: BaseException, where: str) -> Failure:
     return Failure("ungraded", "harness", f"{type(error).__name__} in {where}", str(error)[:300])
+
+
+def _known(figures: Iterable[float | None]) -> tuple[float, ...]:
+    return tuple(round(figure, 4) for figure in figures if figure is not None)
 
 
 def _checked(grading: object, kind: Kind) -> Grade | JudgeQuestion:

@@ -19,7 +19,10 @@ _ALWAYS_IN_THE_KEY = {
     *("expects_reasoning", "reasoning_replay", "max_output_tokens", "context_window"),
     "reference_setup",
 }
-_CHANGES_NO_ATTEMPT = ("reference_setup", "template_writes_date", "samples_while_reasoning")
+_CHANGES_NO_ATTEMPT = (
+    *("reference_setup", "template_writes_date", "samples_while_reasoning"),
+    *("lower_effort", "template_shows", "typed_calls"),
+)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import REFERENCE, EvalInfo, Measurement, Run, SuiteInfo
 from pytest_eai.records.secrets import scrub
+from pytest_eai.records.settings import other_sampling
 from pytest_eai.records.suite import SuiteSpec
 from pytest_eai.store.references import read_reference
 from pytest_eai.store.store import Store
@@ -70,6 +71,7 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
         seed=options.seed,
         narrowed=len(evals) < len(suite.evals),
         expects_reasoning=targets.profile.expects_reasoning,
+        profile=targets.profile.name or "",
         judge_price=judge.price if judge else None,
     )
     return Plan(
@@ -142,6 +144,7 @@ def _suite_info(targets: Targets, evals: Sequence[LoadedEval], judge: Endpoint |
             "top_p": profile.top_p,
             "reasoning_effort": profile.reasoning_effort,
             "max_output_tokens": profile.max_output_tokens,
+            **other_sampling(profile),
         },
     )
 
@@ -173,6 +176,7 @@ def _blank_measurement(
         repeats=repeats,
         gated=endpoint.gate,
         served_model=endpoint.model,
+        api=endpoint.api,
         setup=endpoint.setup,
         hosted=endpoint.hosted,
         note=endpoint.note,

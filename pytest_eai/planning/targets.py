@@ -70,6 +70,7 @@ def _demo(selection: Selection, cleanup: ExitStack) -> Targets:
         )
     endpoints = dict(cleanup.enter_context(running_demo()))
     reference = endpoints.pop(REFERENCE)
+    endpoints = {name: replace(e, api=selection.api or e.api) for name, e in endpoints.items()}
     for name in selection.endpoints:
         if name not in endpoints:
             raise UsageError(f"The demo has no endpoint {name!r}. It has {', '.join(endpoints)}.")

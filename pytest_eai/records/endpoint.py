@@ -88,3 +88,8 @@ class Profile:
     template_writes_date: bool = False  # so greedy replies of two days do not compare
     samples_while_reasoning: bool = False  # its maker's API then ignores the temperature
     reference_setup: JsonObject | None = None  # the published one: advice, not what was measured
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.drift import DriftSample
-from pytest_eai.records.endpoint import Price
+from pytest_eai.records.endpoint import ApiName, Price
 from pytest_eai.records.probes import Probed, ProbeSet
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import JsonObject, digest
@@ -79,6 +79,7 @@ class Measurement:
     base_url: str | None = None  # if an option gave it, with secrets hidden: for `eai replay`
     probes: ProbeSet | None = None
     same_as_reference: bool = False  # the live reference has this URL, model and settings
+    api: ApiName = "chat"
 
     @property
     def probed(self) -> Probed:
@@ -109,6 +110,7 @@ class Run:
     seed: int = 0  # of the requests that a scan generates
     narrowed: bool = False  # partial, by -k, --deselect or --eai-eval
     expects_reasoning: bool = False
+    profile: str | None = None  # its name; "" for the default settings; None if not recorded
     judge_price: Price | None = None
     id: int | None = None  # in the store
     sittings: tuple[datetime, ...] = ()  # when it began, then each time it was resumed

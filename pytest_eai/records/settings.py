@@ -3,7 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pytest_eai.records.endpoint import Profile
 from pytest_eai.records.values import JsonObject
+
+# Fields of a Profile and of Settings that few labs recommend. They are named only where set.
+OTHER_SAMPLING = ("top_k", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty")
+NO_OTHER_SAMPLING: JsonObject = dict.fromkeys(OTHER_SAMPLING)
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,18 @@ class Settings:
     # Its Responses items hold reasoning as plain text in `encrypted_content`, where it reads it.
     reasoning_in_clear: bool = False
     answers_as: str | None = None  # the model that its replies named during negotiation
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
 
     def shown(self) -> dict[str, str]:
         """The method's settings, as reports list them. Attempts mix only if these are equal."""
         values = {
             "temperature": self.temperature,
             "top_p": self.top_p,
+            **other_sampling(self),
             "reasoning_effort": self.reasoning_effort,
             "output tokens": self.max_output_tokens,
             "streaming": "on" if self.stream else "off",
@@ -54,3 +65,8 @@ class Settings:
             "tool_choice": "auto" if self.tool_choice else None,
         }
         return {name: "not sent" if value is None else str(value) for name, value in values.items()}
+
+
+def other_sampling(source: Profile | Settings) -> JsonObject:
+    values = {name: getattr(source, name) for name in OTHER_SAMPLING}
+    return {name: value for name, value in values.items() if value is not None}

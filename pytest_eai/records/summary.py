@@ -228,4 +228,5 @@ class Summary:
     outline: Outline = Outline()
     examples: dict[str, Example] = field(default_factory=dict)  # by attempt
     directory: str | None = None  # the store's, unless it is the default
+    profile: str | None = None  # as on a Run
     overruled: Decision | None = None  # where something besides the gates set the exit status

@@ -110,7 +110,7 @@ def read_options(config: pytest.Config) -> "Options":
     from xdist.workermanage import parse_tx_spec_config
 
     from pytest_eai.checks.table import CHECKS
-    from pytest_eai.config.targets import Selection
+    from pytest_eai.config.targets import Selection, api_named
     from pytest_eai.planning.options import Options
 
     option = config.option
@@ -129,6 +129,7 @@ def read_options(config: pytest.Config) -> "Options":
             endpoints=tuple(dict.fromkeys(option.eai_endpoint or ())),
             base_url=option.eai_base_url,
             served_model=option.eai_served_model,
+            api=api_named(option.eai_api),
             suite=option.eai_suite,
             reference_file=None if is_url else path(option.eai_reference),
             reference_url=option.eai_reference if is_url else None,

@@ -10,6 +10,7 @@ from typing import Any
 from pytest_eai.records.agreement import KEY_REPEATS
 from pytest_eai.records.attempt import AttemptKey, AttemptResult, Evidence
 from pytest_eai.records.drift import DriftSample
+from pytest_eai.records.endpoint import ApiName
 from pytest_eai.records.probes import ProbeSet
 from pytest_eai.records.run import REFERENCE, EvalInfo, Measurement, Run
 from pytest_eai.records.settings import Settings
@@ -61,6 +62,7 @@ class SavedReference:
     simulated: bool
     hosted: bool
     served_model: str = ""
+    api: ApiName = "chat"
     note: str | None = None
     setup: JsonObject | None = None
     settings: Settings | None = None
@@ -82,6 +84,7 @@ def to_saved(run: Run, reference: Measurement) -> SavedReference:
         simulated=reference.simulated,
         hosted=reference.hosted,
         served_model=reference.served_model,
+        api=reference.api,
         note=reference.note,
         setup=reference.setup,
         settings=settings,
@@ -159,6 +162,7 @@ def to_measurement(saved: SavedReference, file_name: str) -> Measurement:
         probes=saved.probes,
         gated=False,
         served_model=saved.served_model,
+        api=saved.api,
         setup=saved.setup,
         hosted=saved.hosted,
         note=saved.note,

@@ -29,9 +29,10 @@ class _Entry:
         return self.measurement is self.run.reference
 
     @property
-    def build(self) -> tuple[str | None, str]:
+    def build(self) -> tuple[str | None, str, str]:
         """What was deployed. A run's build names its endpoints', and not its reference's."""
-        return None if self.is_reference else self.run.build, self.measurement.served_model
+        build = None if self.is_reference else self.run.build
+        return build, self.measurement.served_model, self.measurement.api
 
 
 def may_enter(run: Run) -> bool:

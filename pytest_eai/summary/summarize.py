@@ -49,6 +49,7 @@ def summarize(run: Run, now: datetime | None = None) -> Summary:
         run_id=run.id,
         sittings=run.sittings,
         outline=check.outline(run.suite),
+        profile=run.profile,
     )
 
 
@@ -88,6 +89,7 @@ def describe(
         simulated=measurement.simulated,
         unfinished=comparison.verdict == "none" and resumable,
         probes=scan.probes,
+        api=measurement.api,
     )
 
 

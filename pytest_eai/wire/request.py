@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.reply import ToolCall, reasoning_value
-from pytest_eai.records.settings import Settings
+from pytest_eai.records.settings import Settings, other_sampling
 from pytest_eai.records.values import JsonObject, digest
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
@@ -96,6 +96,7 @@ class Prompt:
             "tool_choice": "auto" if self.tools and settings.tool_choice else None,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
+            **other_sampling(settings),
             "reasoning_effort": settings.reasoning_effort,
             settings.output_field: most and min(most, output or self._room(settings, most)),
             "stream": settings.stream,

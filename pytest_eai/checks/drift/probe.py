@@ -26,8 +26,9 @@ from pytest_eai.records.drift import DriftSample
 from pytest_eai.records.endpoint import Endpoint, Profile
 from pytest_eai.records.reply import Exchange, Failure, Reply, RequestFailed
 from pytest_eai.records.run import SuiteInfo
-from pytest_eai.records.settings import Settings
+from pytest_eai.records.settings import NO_OTHER_SAMPLING, Settings
 from pytest_eai.records.values import JsonObject
+from pytest_eai.wire.apis.table import api_of
 from pytest_eai.wire.client import Client
 
 PROBE_SUITE = SuiteInfo(name="drift-probe", version=PROBE_ID, evals=())
@@ -45,7 +46,8 @@ async def sample_drift(
     as_reference: bool,
 ) -> DriftSample:
     """Whatever the endpoint does comes back as the sample's `problem`, never as an exception."""
-    probe, began = _Probe(endpoint, settings), _today()
+    # A penalty would move a greedy reply off the likeliest token.
+    probe, began = _Probe(endpoint, replace(settings, **NO_OTHER_SAMPLING)), _today()
     try:
         replies = await probe.first_pass(concurrency)
     except RequestFailed as error:
@@ -144,6 +146,10 @@ class _Probe:
         raise RequestFailed(failures[-1])
 
     def _request_forms(self) -> Iterator[JsonObject]:
+        if "logprobs" in api_of(self.endpoint).lacking:
+            self.no_logprobs = f"the {self.endpoint.api} API has no logprobs"
+            yield {}
+            return
         # Unstreamed first: streams are where servers group tokens and drop their values.
         streams = [False, True] if self.settings.stream else [False]
         for count in range(ALTERNATIVES, 0, -1):

@@ -6,6 +6,7 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from pytest_eai.records.reply import ToolCall
+from pytest_eai.records.settings import OTHER_SAMPLING
 from pytest_eai.records.values import JsonObject
 from pytest_eai.wire.apis.base import (
     Api,
@@ -32,7 +33,7 @@ _DATA_URL = re.compile("data:([^;,]+);base64,(.*)", re.DOTALL)
 
 class Messages(Api):
     headers = (("anthropic-version", "2023-06-01"),)
-    lacking = ("logprobs", "seed", "frequency_penalty", "presence_penalty", "logit_bias")
+    lacking = ("logprobs", "seed", "logit_bias", *(n for n in OTHER_SAMPLING if n != "top_k"))
     reasoning_switches = ({"thinking": {"type": "adaptive"}},)
 
     def decoder(self, assembly: Assembly) -> Decoder:

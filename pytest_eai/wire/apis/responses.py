@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_eai.records.settings import OTHER_SAMPLING
 from pytest_eai.records.values import JsonObject
 from pytest_eai.wire import limits
 from pytest_eai.wire.apis.base import (
@@ -27,7 +28,7 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", 
 
 
 class Responses(Api):
-    lacking = ("stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias")
+    lacking = ("stop", "seed", "logit_bias", *OTHER_SAMPLING)
 
     def decoder(self, assembly: Assembly) -> Decoder:
         return _Decoder(assembly)

@@ -163,6 +163,8 @@ class _Search:
                 trial = await self._refit(trial)  # the setting may take room in the prompt
                 refusal = await self._variants.refusal(trial)
             if refusal is None:
+                if rule.field in self._variants.api.lacking:  # so a server may well refuse it
+                    return trial
                 fallback = rule.fallback(self._wanted, trial.settings, words)
                 return trial.using(with_fallback(trial.settings, fallback))
             if not words:

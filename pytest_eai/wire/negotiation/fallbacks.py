@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pytest_eai.records.settings import Fallback, Settings
+from pytest_eai.records.settings import OTHER_SAMPLING, Fallback, Settings
 
 OUTPUT = "output tokens"
 
@@ -48,7 +48,7 @@ class FallbackRule:
         return Fallback(self.setting, before, after, refusal) if before != after else None
 
     def _shown(self, settings: Settings) -> str:
-        sent = self.value(settings) not in ({}, "none")
+        sent = self.value(settings) not in ({}, "none", None)
         return settings.shown().get(self.setting or "", "sent" if sent else "not sent")
 
 
@@ -89,7 +89,10 @@ OPTIONAL = (
         "reasoning_switch", "thinking|chat_template_kwargs", _down_to({}), "reasoning switch"
     ),
     FallbackRule("temperature", "temperature", _down_to(None), "temperature"),
-    FallbackRule("top_p", "top[_ ]p", _down_to(None), "top_p"),
+    *(
+        FallbackRule(name, name.replace("_", "[_ ]"), _down_to(None), name)
+        for name in ("top_p", *OTHER_SAMPLING)
+    ),
     FallbackRule(
         "strict", "strict|additionalProperties|invalid schema", _down_to(False), "strict tools"
     ),

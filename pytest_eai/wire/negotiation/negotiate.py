@@ -6,7 +6,7 @@ from dataclasses import replace
 from pytest_eai.records.endpoint import Endpoint, Profile
 from pytest_eai.records.reply import Failure, Reply, RequestFailed, ToolCall
 from pytest_eai.records.secrets import scrub_answer
-from pytest_eai.records.settings import Settings
+from pytest_eai.records.settings import Settings, other_sampling
 from pytest_eai.records.values import JsonObject
 from pytest_eai.wire import limits
 from pytest_eai.wire.http.receiver import SendResult
@@ -89,6 +89,7 @@ async def ask_as_settled(sender: Sender, settings: Settings) -> SendResult:
 def _wanted(endpoint: Endpoint, profile: Profile) -> Settings:
     own = endpoint.extra_body  # it has the last word in each request, so reports must show it
     most = own.get("max_tokens", endpoint.max_output_tokens or profile.max_output_tokens)
+    others: JsonObject = {k: own.get(k, value) for k, value in other_sampling(profile).items()}
     return Settings(
         temperature=own.get("temperature", profile.temperature),
         top_p=own.get("top_p", profile.top_p),
@@ -100,6 +101,7 @@ def _wanted(endpoint: Endpoint, profile: Profile) -> Settings:
         tool_choice=own.get("tool_choice", "auto") is not None,
         finish_reasons=False,  # until a probe gets one
         replay_scope=profile.reasoning_replay,
+        **others,
     )
 
 

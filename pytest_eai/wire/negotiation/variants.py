@@ -32,6 +32,7 @@ class DeadEnd(Exception):
 class VariantSender:
     def __init__(self, sender: Sender, prompt: Prompt, extent: Extent) -> None:
         self._sender = sender
+        self.api = sender.api
         self.prompt = prompt
         self._extent = extent
         self._tried: list[tuple[SendResult, Extent]] = []
@@ -41,8 +42,7 @@ class VariantSender:
 
     def differ(self, one: Variant, other: Variant) -> bool:
         """On the wire: an API may have no word for what sets them apart."""
-        encode = self._sender.api.encode
-        return encode(self.body(one)) != encode(self.body(other))
+        return self.api.encode(self.body(one)) != self.api.encode(self.body(other))
 
     def asked(self, variant: Variant) -> int:
         return asked_output(self.body(variant)) or 0
