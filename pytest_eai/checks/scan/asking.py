@@ -19,6 +19,7 @@ from pytest_eai.diagnosis.loops import is_looping
 from pytest_eai.diagnosis.stray_text import stray_text
 from pytest_eai.records.reply import Exchange, Failure, Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN
+from pytest_eai.wire.apis.table import api_of
 from pytest_eai.wire.request import asked_output
 
 Codes = Callable[[], str]  # gives a new one at each call
@@ -172,6 +173,9 @@ class Asker:
 
     async def ask(self, question: Question) -> tuple[Exchange, Reply]:
         """Raises Refused, NoReply or Untested."""
+        endpoint = self.client.endpoint
+        if lacking := api_of(endpoint).lacks(question.overrides):
+            raise Untested(f"the {endpoint.api} API has no {lacking}")
         if self.streams_only:
             question = replace(question, streamed=True)
         try:
@@ -188,6 +192,11 @@ class Asker:
     async def attempt(self, case: Case) -> Outcome:
         """Each try has codes of its own, so no cache or fixed slip can repeat an answer."""
         began = time.monotonic()
+        api = api_of(self.client.endpoint)
+        # What the API has no word for is left out, so that the rest of the case is still asked.
+        unsaid = {"stop": "stop" in api.lacking, "limit": api.needs_output_limit}
+        if left_out := {name: "" for name in case.shape if unsaid.get(name)}:
+            case = case.shaped(**left_out)
         try:
             seen = await case.run(self, self._codes(case))
         except Refused as refused:

@@ -29,6 +29,7 @@ class Decoder(ABC):
 class Api(ABC):
     headers: ClassVar[tuple[tuple[str, str], ...]] = ()  # besides the key, a Bearer token on all
     lacking: ClassVar[tuple[str, ...]] = ()  # fields of a chat request that it has no word for
+    needs_output_limit: ClassVar[bool] = False
     # Its own ways to turn thinking on, tried after those of a profile that expects reasoning.
     reasoning_switches: ClassVar[tuple[JsonObject, ...]] = ()
 

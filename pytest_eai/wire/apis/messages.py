@@ -34,6 +34,7 @@ _DATA_URL = re.compile("data:([^;,]+);base64,(.*)", re.DOTALL)
 class Messages(Api):
     headers = (("anthropic-version", "2023-06-01"),)
     lacking = ("logprobs", "seed", "logit_bias", *(n for n in OTHER_SAMPLING if n != "top_k"))
+    needs_output_limit = True
     reasoning_switches = ({"thinking": {"type": "adaptive"}},)
 
     def decoder(self, assembly: Assembly) -> Decoder:

@@ -151,8 +151,12 @@ class Dictation(Case):
         else:
             for call, meant in zip(made, wanted, strict=True):
                 yield from self._changes(call.parsed_arguments() or {}, meant, asker)
-            if reply.finish_reason == "stop" and "choice" not in self.shape:
-                what = "a reply with calls has the finish reason stop, which ends most agent loops"
+            if (finish := reply.finish_reason) in (
+                "stop",
+                "end_turn",
+            ) and "choice" not in self.shape:
+                what = f"a reply with calls has the finish reason {finish}, which ends most agent"
+                what += " loops"
                 yield Miss("tool-arguments", "finish-reason", Weight.SIGN, what, PARSER, habit=True)
 
     def _changes(self, got: JsonObject, wanted: _Wanted, asker: Asker) -> Iterator[Miss]:

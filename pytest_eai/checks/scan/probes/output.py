@@ -122,8 +122,8 @@ class LowLimit(Case):
             return Seen(
                 exchange, [Miss("output-cap", "ignored", Weight.PROOF, what, _PASS_ON, habit=habit)]
             )
-        if tokens == _LOW_LIMIT and reply.finish_reason == "stop":
-            what = "a reply that was cut at its limit has the finish reason stop"
+        if tokens == _LOW_LIMIT and reply.finish_reason in ("stop", "completed", "end_turn"):
+            what = f"a reply that was cut at its limit has the finish reason {reply.finish_reason}"
             return Seen(exchange, [Miss("output-cap", "hidden-cut", Weight.PROOF, what, _PASS_ON)])
         return Seen(exchange)
 
