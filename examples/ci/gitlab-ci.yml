@@ -15,29 +15,20 @@ stages: [staging, accuracy, production]
     reports:
       junit: reports/*.xml
 
-.eai-data: &data
-  key: eai-data
-  paths: [.eai-cache]
-  when: always
-
 accuracy-gate:
   extends: .eai
   rules:
     - if: $CI_PIPELINE_SOURCE != "schedule" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
-  timeout: 3h
-  cache: *data
+  timeout: 30m
+  variables:
+    GIT_STRATEGY: empty
+    EAI_API_KEY: $CANDIDATE_KEY
+    EAI_REFERENCE_API_KEY: $PRODUCTION_KEY
   script:
     - >-
-      pytest --eai-model="$EAI_MODEL" --eai-build="$CI_COMMIT_SHA" --eai-preflight
-      --junitxml=reports/preflight.xml
-    # Status 10 is undecided, as it is for an endpoint that gives no log-probabilities.
-    # That is left to the quick gate, which must pass in any case.
-    - >-
-      pytest --eai-model="$EAI_MODEL" --eai-build="$CI_COMMIT_SHA" --eai-drift
-      --junitxml=reports/drift.xml || [ $? -eq 10 ]
-    - >-
-      pytest --eai-model="$EAI_MODEL" --eai-build="$CI_COMMIT_SHA" --eai-quick --eai-margin=10
-      -n 2 --eai-concurrency=64 --junitxml=reports/quick.xml --eai-html=reports/quick.html
+      pytest --eai-gate --eai-model="$EAI_MODEL" --eai-base-url="$CANDIDATE_URL"
+      --eai-reference="$PRODUCTION_URL" --eai-build="$CI_COMMIT_SHA"
+      --junitxml=reports/gate.xml --eai-html=reports/gate.html
 
 accuracy-index:
   extends: .eai
@@ -47,7 +38,9 @@ accuracy-index:
   # Keep this within the runner's own limit, and the 170 minutes below within this.
   timeout: 3h
   cache:
-    - *data
+    - key: eai-data
+      paths: [.eai-cache]
+      when: always
     - key: eai-store
       paths: [.eai]
       when: always

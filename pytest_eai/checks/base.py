@@ -1,7 +1,8 @@
 """What every check is: the attempts that it plans, how it measures, and what it makes of that."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -9,9 +10,11 @@ from typing import TYPE_CHECKING, Protocol
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.endpoint import Endpoint, Profile
 from pytest_eai.records.probes import Probed
-from pytest_eai.records.run import Measurement, Method, Run, SuiteInfo
+from pytest_eai.records.run import GateRules, Measurement, Method, Run, SuiteInfo
 from pytest_eai.records.settings import Settings
+from pytest_eai.records.suite import SuiteSpec
 from pytest_eai.records.summary import DriftSummary, Outline
+from pytest_eai.records.task import Task
 from pytest_eai.scoring.eval_results import EvalResults
 
 if TYPE_CHECKING:
@@ -24,6 +27,7 @@ class LiveEndpoint(Protocol):
     """What a check can do with an endpoint while the run goes on."""
 
     endpoint: Endpoint
+    profile: Profile
     probed: Probed  # so far, with what a resumed run had stored
     stopped: str | None  # why nothing more is sent
     activity: str  # for the progress line
@@ -31,11 +35,24 @@ class LiveEndpoint(Protocol):
     @property
     def concurrency(self) -> int: ...
 
+    @property
+    def measured(self) -> Measurement:
+        """So far, and without the results of attempts."""
+
     async def negotiated(self) -> Settings | None:
         """Waits for its settings. None if it was given up."""
 
     async def send_attempts(self) -> None:
         """Those of the plan that have no answer yet."""
+
+    async def send(self, attempt: PlannedAttempt, task: Task | None = None) -> bool:
+        """Waits for a slot and starts it, unless it has an answer. False if it was stopped."""
+
+    def may_send(self) -> bool:
+        """False once it is stopped, as by the budget."""
+
+    def stop(self, reason: str) -> None:
+        """Starts nothing more. Attempts under way go on."""
 
     def keep(self, probed: Probed) -> None:
         """Stores it, in place of `self.probed`."""
@@ -65,20 +82,38 @@ class Check(ABC):
     stored = True  # False: it leaves no run in the store
     needs_reference = True  # False: a saved one that does not exist yet is no mistake
     probes_long_prompts = False
+    least_concurrency = 8  # by default
     refuses: tuple[str, ...] = ()  # options that it cannot go with
     why_it_refuses = ""
 
-    def attempts(
+    def choose_suite(
         self,
-        suite: SuiteInfo,
-        saved: Measurement | None,
-        seconds: Mapping[tuple[str, str], float],
-        repeats: Mapping[str, int],
+        named: SuiteSpec | None,
+        rules: GateRules,
+        saved: Callable[[], Measurement | None] | None,
+    ) -> SuiteSpec | None:
+        """None keeps the configured suite. `saved` is None if there is no reference at all."""
+        return None
+
+    def attempts(
+        self, run: Run, seconds: Mapping[tuple[str, str], float], repeats: Mapping[str, int]
     ) -> list[PlannedAttempt]:
         """In the order to send. `seconds` is what each eval's task should take."""
         return []
 
-    def detectable_loss(self, run: Run) -> float | None:
+    def trials(self, suite: SuiteInfo) -> list[PlannedAttempt]:
+        """Attempts that only a live reference is sent, and that count for nothing."""
+        return []
+
+    def most_tokens(self, rules: GateRules) -> float:
+        """At which it stops sending to an endpoint."""
+        return math.inf
+
+    def scan_tokens(self, earlier: Measurement | None) -> tuple[int, int]:
+        """For --eai-plan: the input and output tokens of its scan, if it has one."""
+        return 0, 0
+
+    def detectable_loss(self, run: Run, attempts: int) -> float | None:
         """For --eai-plan. None if the run can show no loss."""
         return None
 
@@ -103,6 +138,15 @@ class Check(ABC):
         drift: DriftSummary | None,
     ) -> "Comparison":
         """The endpoint's verdict and gate. `references` has the reference's results, by eval."""
+
+    def describe_reference(self, run: Run, references: Sequence[EvalResults]) -> "Comparison":
+        """Its own scores."""
+        from pytest_eai.scoring.index import compare
+        from pytest_eai.scoring.pairing import Pairing
+
+        return compare(
+            [Pairing(each, None) for each in references], run.rules, partial=run.narrowed
+        )
 
     def reference_problem(self, run: Run) -> str | None:
         """Why the run's reference must not be saved."""

@@ -9,6 +9,7 @@ DEFAULT: Method = "index"
 
 CHECKS: dict[Method, str] = {
     "scan": "pytest_eai.checks.scan.check:Scan",
+    "gate": "pytest_eai.checks.gate.check:DeployGate",
     "preflight": "pytest_eai.checks.scan.check:Preflight",
     "drift": "pytest_eai.checks.drift.check:Drift",
     "quick": "pytest_eai.checks.quick.check:Quick",

@@ -62,6 +62,9 @@ class Configuration:
         datasets = self.datasets({spec.kind for spec in suite.evals})
         return replace(suite, evals=tuple(replace(e, datasets=datasets) for e in suite.evals))
 
+    def names_suite(self, model: str) -> bool:
+        return self._model(model)[0].suite is not None
+
     def profile(self, model: str) -> Profile:
         entry, place = self._model(model)
         if entry.profile is None:

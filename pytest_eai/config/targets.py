@@ -46,6 +46,7 @@ class Targets:
     reference: Endpoint | Path | None
     endpoints: tuple[Endpoint, ...]
     judge: Callable[[], Endpoint] = field(repr=False)  # call it only if the suite needs one
+    suite_is_named: bool = True  # False: it is the default
 
 
 def read_targets(selection: Selection) -> Targets:
@@ -58,12 +59,13 @@ def read_targets(selection: Selection) -> Targets:
         configuration.require_model(model)
     suite = configuration.suite(model, selection.suite)
     profile = configuration.profile(model)
+    is_named = selection.suite is not None or configuration.names_suite(model)
     if selection.reference_only:
         to_save = _reference_to_save(selection, configuration)
-        return Targets(model, suite, profile, to_save, (), configuration.judge)
+        return Targets(model, suite, profile, to_save, (), configuration.judge, is_named)
     reference = given_reference(selection) or configuration.reference(model)
     endpoints = _endpoints(selection, configuration)
-    return Targets(model, suite, profile, reference, endpoints, configuration.judge)
+    return Targets(model, suite, profile, reference, endpoints, configuration.judge, is_named)
 
 
 def read_endpoint(config_file: Path | None, model: str, name: str) -> Endpoint:

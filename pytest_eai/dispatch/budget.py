@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pytest_eai.planning.plan import Plan
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
 from pytest_eai.records.endpoint import Price
+from pytest_eai.records.probes import Probed
 from pytest_eai.records.task import Judgement
-from pytest_eai.scoring.spend import tokens_of
+from pytest_eai.scoring.spend import spend_of, tokens_of
 
 _FREE = Price(0, 0)
 
@@ -67,6 +68,10 @@ class Budget:
             purse.expected_of_spent += expected
             purse.spent += self._prices[result.key.endpoint].of(*tokens_of(result))
         purse.settled.set()
+
+    def probed(self, endpoint: str, before: Probed, after: Probed) -> None:
+        spent, earlier = (spend_of((), self._prices[endpoint], each) for each in (after, before))
+        self._purse.spent += max(0.0, (spent.dollars or 0.0) - (earlier.dollars or 0.0))
 
     def judged(self, judgement: Judgement) -> None:
         usage = judgement.usage

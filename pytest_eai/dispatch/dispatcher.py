@@ -11,6 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from pytest_eai.checks.base import LiveRun
+from pytest_eai.dispatch.awaiting_keys import AwaitingKeys
 from pytest_eai.dispatch.background import BackgroundLoop, TaskSet
 from pytest_eai.dispatch.budget import Budget, Purse
 from pytest_eai.dispatch.endpoint_run import EndpointRun
@@ -60,7 +61,9 @@ class Dispatcher:
             )
         )
         self._budget = Budget(plan, budget)
-        self._recorder = ResultRecorder(log, judge, self._budget, self._announce)
+        self._recorder = ResultRecorder(
+            log, judge, self._budget, AwaitingKeys(plan), self._announce
+        )
         self._endpoints = {
             target.endpoint.name: EndpointRun(
                 plan, target, self._workers, self._recorder, self._budget
@@ -134,7 +137,7 @@ class Dispatcher:
 
     def _measurement(self, planned: Measurement) -> Measurement:
         endpoint = self._endpoints.get(planned.name)
-        return endpoint.measurement(planned) if endpoint else planned
+        return endpoint.measured if endpoint else planned
 
     def _call(self, function: Callable[..., None], *arguments: object) -> None:
         with suppress(RuntimeError):  # a channel may close after the loop has

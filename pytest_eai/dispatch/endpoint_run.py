@@ -1,10 +1,9 @@
 """One endpoint's way through a run: negotiate, recall, and what its check asks for."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_eai.checks.base import LiveRun
+from pytest_eai.checks.base import LiveRun, PlannedAttempt
 from pytest_eai.dispatch.attempt import in_place_of
 from pytest_eai.dispatch.background import TaskSet
 from pytest_eai.dispatch.budget import Budget
@@ -15,11 +14,13 @@ from pytest_eai.dispatch.result_recorder import ResultRecorder
 from pytest_eai.dispatch.slots import Slots
 from pytest_eai.dispatch.workers import Workers
 from pytest_eai.planning.plan import Plan, Target
+from pytest_eai.records.agreement import KEY_REPEATS
 from pytest_eai.records.attempt import AttemptKey, AttemptResult
 from pytest_eai.records.probes import Probed
 from pytest_eai.records.reply import Failure, RequestFailed
 from pytest_eai.records.run import Measurement
 from pytest_eai.records.settings import Settings
+from pytest_eai.records.task import Task
 from pytest_eai.wire.negotiation.negotiate import check_alive, merge_settings, negotiate
 
 
@@ -32,6 +33,7 @@ class EndpointRun:
         self.endpoint = target.endpoint
         self.profile = plan.profile
         self.name = target.endpoint.name
+        self._planned = next(each for each in plan.run.live if each.name == self.name)
         self._workers = workers
         self._recorder = recorder
         self._budget = budget
@@ -49,16 +51,19 @@ class EndpointRun:
         self._given_up = self._stopped_early = False
         self._is_checking = False
         self._is_negotiated = asyncio.Event()
-        self._missing: list[AttemptKey] = []
+        self._missing: dict[AttemptKey, None] = {}  # not yet started, in the order to send
         self._tasks = TaskSet()
 
     async def run(self, live: LiveRun) -> None:
-        if self._settings is None or self._to_send():
+        # Even with nothing left to send, no pass may go to a deployment that is gone.
+        if self._settings is None or self.endpoint.gate or self._to_send():
             await self._negotiate()
-        self._missing = self._to_send()
-        self._recall(but=self._missing)
+        self._missing = dict.fromkeys(self._to_send())
+        self._pace.expect(self._missing)
+        self._recall()
         self._is_negotiated.set()
         await self._plan.check.measure(self, live)
+        await self._tasks.join()
         self.activity = "done"
 
     async def cancel(self) -> None:
@@ -73,12 +78,13 @@ class EndpointRun:
         return None if self._given_up else self._settings
 
     def keep(self, probed: Probed) -> None:
+        self._budget.probed(self.name, self.probed, probed)
         self.probed = probed
         with self._recorder.storing():
             self._recorder.log.save_probed(self.name, probed)
 
     def stop_early(self, reason: str) -> None:
-        self._stopped_early = True
+        self._stopped_early |= self.stopped is None
         self._halt(reason)
 
     def interrupt(self, reason: str) -> None:
@@ -92,10 +98,11 @@ class EndpointRun:
                 known = self._recorder.awaiting_judge.get(key) or self._stored.get(key)
                 self._recorder.conclude(known or self._skipped(key))
 
-    def measurement(self, planned: Measurement) -> Measurement:
+    @property
+    def measured(self) -> Measurement:
         """All but the results, which reach the summary through the test reports."""
         return replace(
-            planned,
+            self._planned,
             settings=self._settings,
             **vars(self.probed),
             stopped=self.stopped,
@@ -137,10 +144,9 @@ class EndpointRun:
         # An earlier invocation's settings also hold what its later refusals taught.
         self._settings = self._settings or settings
 
-    def _recall(self, but: Sequence[AttemptKey]) -> None:
-        to_send = set(but)
+    def _recall(self) -> None:
         # In the order that they ended, in which a rule for stopping early saw them.
-        for key in [key for key in self._stored if key not in to_send]:
+        for key in [key for key in self._stored if key not in self._missing]:
             result, question = self._stored.pop(key), None
             if result.outcome == "ungraded":
                 with self._recorder.storing():
@@ -151,29 +157,40 @@ class EndpointRun:
                 self._recorder.conclude(result)
 
     async def send_attempts(self) -> None:
-        self.activity = "measuring"
-        self._pace.expect(self._missing)
-        for key in self._missing:
-            await self._budget.reserve(key)
-            await self._slots.acquire()
-            self._tasks.raise_error()
-            if not self._may_send():
-                self._slots.release()
-                self._budget.settle(self._skipped(key))
+        for key in list(self._missing):
+            if not await self._start(key, None):
                 break
-            self._tasks.start(self._attempt(key))
         await self._tasks.join()
 
-    def _may_send(self) -> bool:
+    async def send(self, attempt: PlannedAttempt, task: Task | None = None) -> bool:
+        for repeat in (*KEY_REPEATS, attempt[2]):  # only a reference's plan has any keys
+            key = AttemptKey(self.name, *attempt[:2], repeat)
+            if key in self._missing and not await self._start(key, task):
+                return False
+        return True
+
+    async def _start(self, key: AttemptKey, task: Task | None) -> bool:
+        self.activity = "measuring"
+        await self._budget.reserve(key)
+        await self._slots.acquire()
+        if not self.may_send():
+            self._slots.release()
+            self._budget.settle(self._skipped(key))
+            return False
+        del self._missing[key]
+        self._tasks.start(self._attempt(key, task or self._plan.tasks[key.eval, key.task]))
+        return True
+
+    def may_send(self) -> bool:
+        self._tasks.raise_error()
         if self._recorder.store_problem:
-            self._stop(self._recorder.store_problem)
+            self.stop(self._recorder.store_problem)
         elif self._budget.is_spent and (self.endpoint.price or self._plan.run.judge_price):
-            self._stop(self._budget.reason)
+            self.stop(self._budget.reason)
         return self.stopped is None
 
-    async def _attempt(self, key: AttemptKey) -> None:
+    async def _attempt(self, key: AttemptKey, task: Task) -> None:
         assert self._settings is not None
-        task = self._plan.tasks[key.eval, key.task]
         start = Start(key, self._plan.kinds[key.eval].name, task, self._settings)
         cuts, successes = self._slots.cuts, self._health.successes
 
@@ -193,7 +210,7 @@ class EndpointRun:
 
         self._pace.started(key)
         try:
-            finished, worker = await self._workers.run(start, wait_out, self._may_send)
+            finished, worker = await self._workers.run(start, wait_out, self.may_send)
             finished = in_place_of(self._stored.get(key), finished)
             self._budget.settle(finished.result)
             self._pace.ended(finished.result)
@@ -235,8 +252,7 @@ class EndpointRun:
         self._is_checking = False
         self._slots.unhold()
 
-    def _stop(self, reason: str) -> None:
-        """Start nothing more. Attempts under way go on."""
+    def stop(self, reason: str) -> None:
         if self.stopped is None:
             self.stopped = reason
             self._slots.open()
@@ -248,7 +264,7 @@ class EndpointRun:
 
     def _halt(self, reason: str, *, await_replies: bool = False) -> None:
         self._workers.broadcast(Halt(self.name, await_replies))
-        self._stop(reason)
+        self.stop(reason)
 
     def _skipped(self, key: AttemptKey) -> AttemptResult:
         return AttemptResult(key, "skipped", problem=self.stopped or "")

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from pytest_eai.dispatch.awaiting_keys import AwaitingKeys
 from pytest_eai.dispatch.background import TaskSet
 from pytest_eai.dispatch.budget import Budget
 from pytest_eai.dispatch.messages import Finished
@@ -29,11 +30,13 @@ class ResultRecorder:
         log: RunLog,
         judge: "Judge | None",
         budget: Budget,
+        awaiting_keys: AwaitingKeys,
         announce: Callable[[AttemptResult, str | None], None],
     ) -> None:
         self.log = log
         self._judge = judge
         self._budget = budget
+        self._awaiting_keys = awaiting_keys
         self._announce = announce
         self.concluded: dict[AttemptKey, AttemptResult] = {}
         self.awaiting_judge: dict[AttemptKey, AttemptResult] = {}
@@ -70,8 +73,12 @@ class ResultRecorder:
             self.judging.start(self._grade(result, question, worker))
 
     def conclude(self, result: AttemptResult, worker: str | None = None) -> None:
-        self.concluded[result.key] = result
-        self._announce(result, worker)
+        for final, ran_it in self._awaiting_keys.take(result, worker):
+            if final.evidence.gist:
+                with self.storing():
+                    self.log.save_judgement(final, None)
+            self.concluded[final.key] = final
+            self._announce(final, ran_it)
 
     async def _grade(
         self, result: AttemptResult, question: JudgeQuestion, worker: str | None

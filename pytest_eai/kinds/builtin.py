@@ -9,6 +9,7 @@ from pytest_eai.kinds.generated.tasks import KINDS
 from pytest_eai.kinds.hle import Hle
 from pytest_eai.kinds.lite.kinds import LiteReasoning, LiteRecall, LiteTools
 from pytest_eai.kinds.tool_calls import ToolCalls
+from pytest_eai.kinds.traffic import Traffic
 
 
 def pytest_eai_kinds() -> list[Kind]:
@@ -17,6 +18,7 @@ def pytest_eai_kinds() -> list[Kind]:
         Judged(),
         ExactAnswer(),
         ToolCalls(),
+        Traffic(),
         Bfcl(),
         Hle(),
         AaLcr(),

@@ -1,6 +1,7 @@
 """--eai-plan: what a plan should take, and what it could show."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from pytest_eai.planning.plan import Expected, Plan, Target
 from pytest_eai.records.endpoint import Price
@@ -12,14 +13,15 @@ PROBE_TOKENS = (2_000, 10_000)  # a guess at one pass of the drift probe, on a m
 
 def make_forecast(plan: Plan) -> Forecast:
     run = plan.run
-    rows = [_endpoint_row(plan, target) for target in plan.targets]
-    everything = [plan.expected[key.eval, key.task] for key in plan.attempts()]
+    sent = [_likely_attempts(plan, target) for target in plan.targets]
+    rows = [_endpoint_row(plan, *each) for each in zip(plan.targets, sent, strict=True)]
+    everything = [expected for attempts in sent for expected in attempts]
     if judged := [expected for expected in everything if expected.judge_input_tokens]:
         tokens = [(e.judge_input_tokens, e.judge_output_tokens) for e in judged]
         rows.append(_row("judge", len(judged), tokens, run.judge_price))
     detectable_loss = None
     if run.reference and run.endpoints and not run.narrowed:
-        detectable_loss = plan.check.detectable_loss(run)
+        detectable_loss = plan.check.detectable_loss(run, len(sent[-1]))
     return Forecast(
         run=run,
         title=", ".join(
@@ -38,8 +40,20 @@ def _describe(earlier: Measurement) -> str:
     return f"the run of {earlier.date:%Y-%m-%d} at {earlier.name}"
 
 
-def _probe_tokens(plan: Plan, target: Target) -> tuple[float, float]:
-    if plan.run.narrowed:
+def _likely_attempts(plan: Plan, target: Target) -> list[Expected]:
+    """As many as fit the check's tokens."""
+    left = plan.check.most_tokens(plan.run.rules) - sum(map(sum, _probe_tokens(plan, target)))
+    attempts = [plan.expected[key.eval, key.task] for key in target.attempts]
+    before = accumulate((a.input_tokens + a.output_tokens for a in attempts), initial=0.0)
+    return [attempt for attempt, spent in zip(attempts, before, strict=False) if spent < left]
+
+
+def _probe_tokens(plan: Plan, target: Target) -> list[tuple[float, float]]:
+    return [plan.check.scan_tokens(plan.earlier), _drift_tokens(plan, target)]
+
+
+def _drift_tokens(plan: Plan, target: Target) -> tuple[float, float]:
+    if plan.run.narrowed or not plan.tasks:
         return 0, 0
     read, written = PROBE_TOKENS
     sample = plan.earlier and plan.earlier.drift
@@ -52,13 +66,12 @@ def _probe_tokens(plan: Plan, target: Target) -> tuple[float, float]:
     return passes * read, passes * written
 
 
-def _endpoint_row(plan: Plan, target: Target) -> ForecastRow:
-    attempts: list[Expected] = [plan.expected[key.eval, key.task] for key in target.attempts]
+def _endpoint_row(plan: Plan, target: Target, attempts: Sequence[Expected]) -> ForecastRow:
     seconds = [attempt.seconds for attempt in attempts]
     return _row(
         target.endpoint.name,
         len(attempts),
-        [*((a.input_tokens, a.output_tokens) for a in attempts), _probe_tokens(plan, target)],
+        [*((a.input_tokens, a.output_tokens) for a in attempts), *_probe_tokens(plan, target)],
         target.endpoint.price,
         target.concurrency,
         max([sum(seconds) / target.concurrency, *seconds]),

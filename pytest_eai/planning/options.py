@@ -1,6 +1,7 @@
 """What the command line asks for."""
 
 import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,10 @@ from pytest_eai.checks.table import DEFAULT, new_check
 from pytest_eai.config.targets import Selection
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import GateRules, Method
+
+_COUNT = re.compile(r"(\d+(?:[,_]\d{3})*(?:\.\d+)?) ?([km]?)")
+_UNITS = {"": 1, "k": 1_000, "m": 1_000_000}
+_FEWEST_TOKENS, _MOST_TOKENS = 500_000, 100_000_000  # the scan alone may take the first
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Options:
     resume: bool = False
     resume_runs: tuple[int, ...] = ()
     budget: float | None = None
+    tokens: str | None = None  # as typed
     plan: bool = False
     checks: tuple[Method, ...] = ()  # those asked for by their options
     max_drift: float | None = None
@@ -39,6 +45,7 @@ class Options:
     def __post_init__(self) -> None:
         self._check_ranges()
         self._check_combinations()
+        self._token_count()
 
     @cached_property
     def check(self) -> Check:
@@ -47,7 +54,18 @@ class Options:
     @property
     def rules(self) -> GateRules:
         margin = None if self.margin_percent is None else self.margin_percent / 100
-        return GateRules(margin, self.allow_above, self.max_drift)
+        return GateRules(margin, self.allow_above, self.max_drift, self._token_count())
+
+    def _token_count(self) -> int | None:
+        if self.tokens is None:
+            return None
+        if self.check.most_tokens(GateRules()) == math.inf:
+            raise UsageError("--eai-tokens is the budget of --eai-gate, and goes only with that.")
+        typed = _COUNT.fullmatch(self.tokens.strip().lower())
+        count = typed and float(re.sub("[,_]", "", typed[1])) * _UNITS[typed[2]]
+        if not (count and _FEWEST_TOKENS <= count <= _MOST_TOKENS):
+            raise UsageError(f"--eai-tokens takes a count from 500k to 100M, not {self.tokens!r}.")
+        return round(count)
 
     def _check_ranges(self) -> None:
         if not self.selection.model.strip():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -31,6 +32,7 @@ MOST_ATTEMPTS = 1_000_000
 
 def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> Plan:
     check = options.check
+    targets = _with_suite_of_the_check(options, targets)
     specs = chosen_evals(targets.suite, options.evals)
     evals = () if check.own_suite else load_evals(specs, kinds)
     judge = targets.judge() if any(loaded.kind.judged for loaded in evals) else None
@@ -43,7 +45,7 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
         )
     saved = None
     if isinstance(path := targets.reference, Path) and (check.needs_reference or path.exists()):
-        saved = read_reference(path, targets.model, None if check.own_suite else suite)
+        saved = read_reference(path, targets.model, suite if evals else None)
     live = [e for e in (targets.reference, *targets.endpoints) if isinstance(e, Endpoint)]
 
     earlier = saved
@@ -53,13 +55,9 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
     asked = {loaded.spec.name: options.repeats or loaded.spec.repeats for loaded in evals}
     _check_size(sum(len(e.tasks) * asked[e.spec.name] for e in evals) * len(live))
     seconds = {task: each.seconds for task, each in expected.items()}
-    order = check.attempts(suite, saved, seconds, asked)
-    repeats = dict.fromkeys(asked, 0)
-    for name, _, repeat in order:
-        repeats[name] = max(repeats[name], repeat)
 
     now = datetime.now(timezone.utc)
-    blank = [_blank_measurement(each, targets, options, repeats, now) for each in live]
+    blank = [_blank_measurement(each, targets, options, asked, now) for each in live]
     run = Run(
         model=targets.model,
         suite=suite,
@@ -74,8 +72,9 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
         profile=targets.profile.name or "",
         judge_price=judge.price if judge else None,
     )
+    order = check.attempts(run, seconds, asked)
     return Plan(
-        run=run,
+        run=_with_repeats_of(order, run),
         profile=targets.profile,
         targets=tuple(
             Target(
@@ -83,7 +82,7 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
                 # The demo's port changes from run to run.
                 identities_of(endpoint, targets.model, with_url=targets.model != DEMO),
                 concurrency_at(endpoint, options),
-                tuple(_attempts_at(endpoint, order, suite)),
+                tuple(_attempts_at(endpoint, order, suite, check.trials(suite))),
             )
             for endpoint in live
         ),
@@ -96,6 +95,16 @@ def make_plan(options: Options, targets: Targets, kinds: Mapping[str, Kind]) -> 
         directory=options.directory,
         longest_prompt_tokens=_longest_prompt(specs, kinds) if check.probes_long_prompts else 0,
     )
+
+
+def _with_suite_of_the_check(options: Options, targets: Targets) -> Targets:
+    def saved() -> Measurement | None:
+        path = targets.reference
+        return read_reference(path, targets.model, None) if isinstance(path, Path) else None
+
+    named = targets.suite if targets.suite_is_named else None
+    chosen = options.check.choose_suite(named, options.rules, saved if targets.reference else None)
+    return replace(targets, suite=chosen or targets.suite)
 
 
 def chosen_evals(suite: SuiteSpec, names: Sequence[str]) -> SuiteSpec:
@@ -111,10 +120,26 @@ def chosen_evals(suite: SuiteSpec, names: Sequence[str]) -> SuiteSpec:
     return SuiteSpec(suite.name, suite.version, evals, suite.role)
 
 
+def _with_repeats_of(order: Sequence[PlannedAttempt], run: Run) -> Run:
+    repeats = {info.name: 0 for info in run.suite.evals if info.tasks}
+    for name, _, repeat in order:
+        repeats[name] = max(repeats[name], repeat)
+    reference = run.reference
+    if reference and not reference.saved_in:
+        reference = replace(reference, repeats=repeats)
+    endpoints = tuple(replace(each, repeats=repeats) for each in run.endpoints)
+    return replace(run, reference=reference, endpoints=endpoints)
+
+
 def _attempts_at(
-    endpoint: Endpoint, order: Sequence[PlannedAttempt], suite: SuiteInfo
+    endpoint: Endpoint,
+    order: Sequence[PlannedAttempt],
+    suite: SuiteInfo,
+    trials: Sequence[PlannedAttempt],
 ) -> Iterator[AttemptKey]:
     """A reference gives a logged request's keys just before it first answers it for a score."""
+    if endpoint.name == REFERENCE:
+        yield from (AttemptKey(REFERENCE, *trial) for trial in trials)
     needs_keys = {(e.name, task.id) for e in suite.evals if e.by_agreement for task in e.tasks}
     for name, task, repeat in order:
         if endpoint.name == REFERENCE and (name, task) in needs_keys:
@@ -124,7 +149,7 @@ def _attempts_at(
 
 
 def _longest_prompt(suite: SuiteSpec, kinds: Mapping[str, Kind]) -> int:
-    return max(kind_of(spec, kinds).longest_prompt_tokens(spec) for spec in suite.evals)
+    return max((kind_of(e, kinds).longest_prompt_tokens(e) for e in suite.evals), default=0)
 
 
 def _suite_info(targets: Targets, evals: Sequence[LoadedEval], judge: Endpoint | None) -> SuiteInfo:

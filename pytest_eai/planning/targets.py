@@ -18,7 +18,6 @@ from pytest_eai.wire.http.address import secrets_of
 from pytest_eai.wire.http.listing import listed_models
 
 DEMO = "demo"
-LEAST_DEFAULT_CONCURRENCY = 8
 
 
 def find_targets(selections: Sequence[Selection], cleanup: ExitStack) -> list[Targets]:
@@ -35,7 +34,7 @@ def find_targets(selections: Sequence[Selection], cleanup: ExitStack) -> list[Ta
 
 
 def concurrency_at(endpoint: Endpoint, options: Options) -> int:
-    default = max(options.workers, LEAST_DEFAULT_CONCURRENCY)
+    default = max(options.workers, options.check.least_concurrency)
     return options.concurrency or endpoint.concurrency or default
 
 

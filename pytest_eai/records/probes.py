@@ -76,8 +76,17 @@ class ProbeSet:
 
 
 @dataclass(frozen=True)
+class Difficulty:
+    """Of the gate's generated tasks."""
+
+    levels: dict[str, int]  # by family
+    longest_prompt: int  # tokens
+
+
+@dataclass(frozen=True)
 class Probed:
     """All of an endpoint's measurement that is no attempt. Each field is `Measurement`'s too."""
 
     drift: DriftSample | None = None
     probes: ProbeSet | None = None
+    difficulty: Difficulty | None = None

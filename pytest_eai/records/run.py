@@ -7,11 +7,12 @@ from typing import Literal
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.drift import DriftSample
 from pytest_eai.records.endpoint import ApiName, Price
-from pytest_eai.records.probes import Probed, ProbeSet
+from pytest_eai.records.probes import Difficulty, Probed, ProbeSet
 from pytest_eai.records.settings import Settings
+from pytest_eai.records.suite import Role
 from pytest_eai.records.values import JsonObject, digest
 
-Method = Literal["index", "quick", "drift", "preflight", "scan"]
+Method = Literal["index", "quick", "drift", "preflight", "gate", "scan"]
 
 REFERENCE = "reference"  # the reference's name as an endpoint
 
@@ -43,7 +44,7 @@ class SuiteInfo:
     name: str
     version: str
     evals: tuple[EvalInfo, ...]
-    role: Literal["index", "smoke", "custom"] = "custom"  # only "index" is called the Index
+    role: Role = "custom"
     judge: JsonObject | None = None  # its model and request settings, if an eval is judged
     sampling: JsonObject = field(default_factory=dict)  # what the profile asks of every endpoint
 
@@ -68,7 +69,7 @@ class Measurement:
     drift: DriftSample | None = None
     stopped: str | None = None  # why some attempts were not sent, with the remedy
     given_up: bool = False  # it was stopped for a fault of its own, such as a refused key
-    stopped_early: bool = False  # by the quick gate's sequential rule
+    stopped_early: bool = False  # its verdict was certain
     gated: bool = True
     served_model: str = ""
     setup: JsonObject | None = None
@@ -78,12 +79,13 @@ class Measurement:
     saved_in: str | None = None  # the file name of a saved reference; None if measured in this run
     base_url: str | None = None  # if an option gave it, with secrets hidden: for `eai replay`
     probes: ProbeSet | None = None
+    difficulty: Difficulty | None = None
     same_as_reference: bool = False  # the live reference has this URL, model and settings
     api: ApiName = "chat"
 
     @property
     def probed(self) -> Probed:
-        return Probed(self.drift, self.probes)
+        return Probed(self.drift, self.probes, self.difficulty)
 
     @property
     def simulated(self) -> bool:
@@ -96,6 +98,7 @@ class GateRules:
     margin: float | None = None  # a fraction
     allow_above: bool = False
     max_drift: float | None = None
+    tokens: int | None = None  # that --eai-gate may spend on each endpoint
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,9 @@ from typing import Literal
 
 from pytest_eai.records.values import JsonObject
 
+# Only "index" is called the Index. "generated" is the gate's own.
+Role = Literal["index", "smoke", "custom", "generated"]
+
 
 @dataclass(frozen=True)
 class EvalSpec:
@@ -26,4 +29,4 @@ class SuiteSpec:
     name: str
     version: str
     evals: tuple[EvalSpec, ...]
-    role: Literal["index", "smoke", "custom"] = "custom"
+    role: Role = "custom"

@@ -153,6 +153,15 @@ class Rank:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """One of the steps of a check that has several."""
+
+    name: str
+    outcome: Gate | Literal["not run"]
+    text: str = ""
+
+
+@dataclass(frozen=True)
 class EndpointSummary:
     name: str
     date: datetime
@@ -179,6 +188,7 @@ class EndpointSummary:
     history: tuple[PastResult, ...] = ()  # leaderboards only, the oldest first
     due: bool = False  # leaderboards only: older than --max-age
     probes: tuple[ProbeResult, ...] = ()
+    stages: tuple[Stage, ...] = ()
     rank: Rank | None = None  # leaderboards only
     host: str = ""
     served_model: str = ""

@@ -98,6 +98,7 @@ def _result(summary: Summary, endpoint: EndpointSummary) -> JsonObject:
         "unfinished": endpoint.unfinished,
         "due": endpoint.due,
         "history": [asdict(past) | {"date": numbers.day(past.date)} for past in endpoint.history],
+        "stages": endpoint.stages,
         "probes": endpoint.probes,
         "evals": {name: _eval(result) for name, result in endpoint.evals.items()},
     }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_eai.records.summary import EvalSummary, Figure, Gate, Verdict
+from pytest_eai.records.summary import EvalSummary, Figure, Gate, Stage, Verdict
 from pytest_eai.scoring.agreement import agreement_of
 from pytest_eai.scoring.eval_results import over_budget
 from pytest_eai.scoring.obstacles import (
@@ -35,12 +35,14 @@ class Comparison:
     detectable_loss: float | None = None
     repeats_needed: dict[str, int] | None = None
     p_value: float | None = None
+    stages: tuple[Stage, ...] = ()
+    unfinished: bool | None = None  # whether resuming could decide it. None: its pairings tell
 
 
 def obstacles_of(pairing: Pairing) -> list[Obstacle]:
-    found = list(obstacles_in(pairing.own, needs_repeats=not pairing.selected))
+    found = list(obstacles_in(pairing.own, needs_repeats=not (pairing.selected or pairing.sampled)))
     if pairing.reference and pairing.own.repeats:
-        found += obstacles_in(pairing.reference)
+        found += obstacles_in(pairing.reference, needs_repeats=not pairing.sampled)
         info = pairing.own.info
         if over_budget(len(pairing.left_out), len(info.tasks)):
             found.append(too_many_refusals(info, len(pairing.left_out)))

@@ -116,17 +116,20 @@ def explain(obstacles: Sequence[Obstacle]) -> str | None:
     return " ".join(sentences) or None
 
 
-def reference_problem(run: Run) -> str | None:
-    """Why the run's reference must not be saved."""
+def reference_problem(run: Run, by_eval: Sequence[EvalResults] = ()) -> str | None:
+    """Why the run's reference must not be saved. By default it has to hold every attempt."""
     reference = run.reference
     if reference is None:
         return "The run has no reference."
     if run.narrowed:
         return "The run is partial, and a saved reference must hold the whole suite."
-    by_eval = [results_of(info, reference, is_reference=True) for info in run.suite.evals]
+    by_eval = by_eval or [results_of(e, reference, is_reference=True) for e in run.suite.evals]
     unfit = (*FIXED_BY_RESUMING, "missing", "judge-refusals", "copies", "zero")
     obstacles = [
-        found for scored in by_eval for found in obstacles_in(scored) if found.kind in unfit
+        found
+        for scored in by_eval
+        for found in obstacles_in(scored, needs_repeats=False)
+        if found.kind in unfit
     ]
     if obstacles:
         return explain(obstacles)

@@ -13,6 +13,7 @@ class Pairing:
     own: EvalResults
     reference: EvalResults | None
     selected: bool = False  # only tasks that the reference solved were asked
+    sampled: bool = False  # some tasks were asked more often than others, or not at all
 
     @cached_property
     def baselines(self) -> dict[str, Baseline]:

@@ -151,6 +151,7 @@ def read_options(config: pytest.Config) -> "Options":
         resume=option.eai_resume,
         resume_runs=tuple(option.eai_resume_run or ()),
         budget=option.eai_budget,
+        tokens=option.eai_tokens,
         plan=option.eai_plan,
         checks=tuple(name for name in CHECKS if getattr(option, f"eai_{name}", False)),
         max_drift=option.eai_max_drift,

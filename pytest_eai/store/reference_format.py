@@ -11,7 +11,7 @@ from pytest_eai.records.agreement import KEY_REPEATS
 from pytest_eai.records.attempt import AttemptKey, AttemptResult, Evidence
 from pytest_eai.records.drift import DriftSample
 from pytest_eai.records.endpoint import ApiName
-from pytest_eai.records.probes import ProbeSet
+from pytest_eai.records.probes import Difficulty, ProbeSet
 from pytest_eai.records.run import REFERENCE, EvalInfo, Measurement, Run
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import JsonObject, digest
@@ -67,6 +67,7 @@ class SavedReference:
     setup: JsonObject | None = None
     settings: Settings | None = None
     suite: SavedSuite
+    difficulty: Difficulty | None = None
     evals: dict[str, SavedEval]
     drift: DriftSample | None = None
     probes: ProbeSet | None = None
@@ -90,6 +91,7 @@ def to_saved(run: Run, reference: Measurement) -> SavedReference:
         settings=settings,
         suite=SavedSuite(suite.name, suite.version, suite.fingerprint, suite.judge, suite.sampling),
         evals={e.name: _saved_eval(e, reference) for e in suite.evals},
+        difficulty=reference.difficulty,
         drift=reference.drift,
         probes=reference.probes and _without_requests(reference.probes),
     )
@@ -159,6 +161,7 @@ def to_measurement(saved: SavedReference, file_name: str) -> Measurement:
         results=tuple(results),
         settings=settings,
         drift=saved.drift,
+        difficulty=saved.difficulty,
         probes=saved.probes,
         gated=False,
         served_model=saved.served_model,

@@ -102,7 +102,7 @@ def _parse(document: JsonObject, path: Path) -> SavedReference:
 
 def _differences(saved: SavedReference, suite: SuiteInfo) -> list[str]:
     if not saved.evals:
-        return ["it holds only a drift sample, for --eai-drift"]
+        return ["it holds no tasks, and serves only the check that saved it"]
     names = [info.name for info in suite.evals]
     found = []
     if set(names) != set(saved.evals):

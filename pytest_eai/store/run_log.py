@@ -113,13 +113,13 @@ class RunLog:
         self._task_rows[key.eval, key.task] = task_row  # only now: a failed write takes it back
         self._unkept -= 1
 
-    def save_judgement(self, result: AttemptResult, judgement: Judgement) -> None:
-        """`result` replaces the stored one, which was ungraded."""
+    def save_judgement(self, result: AttemptResult, judgement: Judgement | None) -> None:
+        """`result` replaces the stored one. With no `judgement`, the reference's keys graded it."""
         with self._database.writing():
             self._database.execute(
                 f"UPDATE attempts SET result = ?, judgement = ? WHERE id = {_LAST_TRY}",
                 dumps(result),
-                dumps(judgement),
+                judgement and dumps(judgement),
                 self._row(result.key.endpoint),
                 str(result.key),
             )
@@ -176,7 +176,8 @@ class RunLog:
 def _may_mix(earlier: Settings, now: Settings) -> bool:
     """What a server told only once, as its window when its listing failed, is no difference."""
     windows = {earlier.context_window, now.context_window} - {None}
-    return len(windows) < 2 and _comparable(earlier) == _comparable(now)
+    models = {earlier.answers_as, now.answers_as} - {None}
+    return len(windows) < 2 and len(models) < 2 and _comparable(earlier) == _comparable(now)
 
 
 def _comparable(settings: Settings) -> tuple[object, ...]:

@@ -45,4 +45,9 @@ TABLES = (
         exchanges BLOB NOT NULL
     )""",
 )
-MIGRATIONS = {1: ("ALTER TABLE measurements ADD COLUMN probes BLOB",)}
+MIGRATIONS = {
+    1: (
+        "ALTER TABLE measurements ADD COLUMN probes BLOB",
+        "ALTER TABLE measurements ADD COLUMN difficulty BLOB",
+    )
+}

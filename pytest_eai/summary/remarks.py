@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 
 from pytest_eai.checks.base import Check
 from pytest_eai.records.run import Measurement, Run
@@ -23,6 +24,11 @@ def run_remarks(run: Run, check: Check) -> Iterator[str]:
         yield f"The {run.suite.name} suite is a smoke check, not the Index."
     if run.narrowed:
         yield "The run covers only a part of the suite, so it gates nothing."
+    if len(run.sittings) > 1 and run.build is None:
+        yield (
+            f"Its first results were {_age(run.sittings[-1] - run.sittings[0])} old when the run "
+            "was resumed. With no --eai-build, a deploy in between may go unnoticed."
+        )
     yield from check.remarks(run)
     yield from _judge_effort_remarks(run)
     if run.reference:
@@ -49,7 +55,7 @@ def endpoint_remarks(measurement: Measurement, comparison: Comparison) -> Iterat
                 f"The judge refused {shown} of {pairing.own.info.name} on policy grounds, so "
                 f"{'that task is' if len(tasks) == 1 else 'they are'} left out on both sides."
             )
-    if measurement.stopped_early:
+    if measurement.stopped_early and any(pairing.selected for pairing in comparison.pairings):
         yield "The figures rest on the attempts that had ended, which lean to short replies."
     sources = Counter(filter(None, (result.evidence.served_by for result in measurement.results)))
     if len(sources) > 1:
@@ -65,6 +71,13 @@ def endpoint_remarks(measurement: Measurement, comparison: Comparison) -> Iterat
 def judge_efforts(measurement: Measurement) -> list[str]:
     """Those that its replies were really graded at. The suite's is only what was asked for."""
     return sorted({result.judge_effort for result in measurement.results if result.judge_effort})
+
+
+def _age(age: timedelta) -> str:
+    minutes = max(1, round(age.total_seconds() / 60))
+    if minutes < 120:
+        return counted(minutes, "minute")
+    return counted(age.days, "day") if age.days > 1 else counted(minutes // 60, "hour")
 
 
 def _judge_effort_remarks(run: Run) -> Iterator[str]:

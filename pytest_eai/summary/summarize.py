@@ -10,12 +10,11 @@ from pytest_eai.checks.table import new_check
 from pytest_eai.diagnosis.notes import diagnose
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.records.summary import DriftSummary, EndpointSummary, Spend, Summary
-from pytest_eai.scoring import index
+from pytest_eai.records.words import sentence
 from pytest_eai.scoring.agreement import regraded
 from pytest_eai.scoring.comparison import Comparison, obstacles_of
 from pytest_eai.scoring.eval_results import EvalResults, results_of
 from pytest_eai.scoring.obstacles import FIXED_BY_RESUMING
-from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.scoring.spend import judge_spend_of, spend_of
 from pytest_eai.summary.remarks import endpoint_remarks, run_remarks
 
@@ -63,8 +62,6 @@ def describe(
     """Adds the diagnosis, and what is known of the endpoint, to a comparison."""
     notes, gap = diagnose(measurement, comparison.pairings, comparison.ratio, drift)
     scan = judge_scan(measurement, reference)
-    obstacles = [found for pairing in comparison.pairings for found in obstacles_of(pairing)]
-    resumable = any(obstacle.kind in FIXED_BY_RESUMING for obstacle in obstacles)
     return EndpointSummary(
         name=measurement.name,
         date=measurement.date,
@@ -87,17 +84,24 @@ def describe(
         hosted=measurement.hosted,
         saved_in=measurement.saved_in,
         simulated=measurement.simulated,
-        unfinished=comparison.verdict == "none" and resumable,
+        unfinished=_is_unfinished(comparison),
+        stages=comparison.stages,
         probes=scan.probes,
         api=measurement.api,
     )
 
 
+def _is_unfinished(comparison: Comparison) -> bool:
+    if comparison.unfinished is not None:
+        return comparison.unfinished
+    kinds = {found.kind for pairing in comparison.pairings for found in obstacles_of(pairing)}
+    return comparison.verdict == "none" and not kinds.isdisjoint(FIXED_BY_RESUMING)
+
+
 def _reference_summary(
     check: Check, run: Run, reference: Measurement, references: list[EvalResults]
 ) -> EndpointSummary:
-    pairings = [Pairing(scored, None) for scored in references]
-    comparison = index.compare(pairings, run.rules, partial=run.narrowed)
+    comparison = check.describe_reference(run, references)
     summary = describe(check, replace(reference, gated=False), comparison)
     if reference.drift is None:
         return summary
@@ -113,6 +117,9 @@ def _endpoint_summary(
         theirs = run.reference.drift if run.reference else None
         drift = compare_drift(endpoint.drift, theirs, run.rules.max_drift)
     comparison = check.compare(run, endpoint, references, drift)
+    if endpoint.given_up and comparison.gate == "pass":
+        reason = f"Its results would pass, but it is gone. {sentence(endpoint.stopped or '')}"
+        comparison = replace(comparison, gate="undecided", reason=reason, unfinished=True)
     summary = describe(check, endpoint, comparison, drift, run.reference)
     return _against_itself(summary) if endpoint.same_as_reference else summary
 

@@ -15,8 +15,8 @@ env:
   EAI_CACHE_DIR: ${{ github.workspace }}/.eai-cache
   BUILD: ${{ inputs.build }}
   MODEL: ${{ vars.EAI_MODEL }}
-  ENDPOINT_URL: ${{ vars.ENDPOINT_URL }}
-  ENDPOINT_KEY: ${{ secrets.ENDPOINT_KEY }}
+  PRODUCTION_URL: ${{ vars.PRODUCTION_URL }}
+  PRODUCTION_KEY: ${{ secrets.PRODUCTION_KEY }}
   OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
   HF_TOKEN: ${{ secrets.HF_TOKEN }}
   STORE_KEY: eai-store-${{ github.run_id }}-${{ github.run_attempt }}-${{ inputs.part }}
@@ -28,8 +28,8 @@ jobs:
     outputs:
       out_of_time: ${{ steps.index.outputs.out_of_time }}
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with: {python-version: "3.12"}
       - name: Install pytest-eai
         env:
@@ -37,14 +37,14 @@ jobs:
         run: pip install "git+$EAI_GIT_URL"
 
       - name: Restore the data sets
-        uses: actions/cache@v4
+        uses: actions/cache@v5
         with:
           path: .eai-cache
           key: eai-data-${{ hashFiles('endpoints.yaml') }}
           restore-keys: eai-data-
 
       - name: Restore the newest store
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: .eai
           key: ${{ env.STORE_KEY }}
@@ -71,12 +71,12 @@ jobs:
 
       - name: Save the store
         if: always()
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: .eai
           key: ${{ env.STORE_KEY }}
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: accuracy-index-${{ inputs.part }}

@@ -52,7 +52,8 @@ class StandIn:
         if grammar is None:
             return self._encode(draft["thought"] + draft["answers"][0])
         thought = self._encode(draft["thought"])
-        heads, wishes = [], []
+        heads: list[list[int]] = []
+        wishes: list[str] = []
         for answer in draft["answers"]:
             reply = thought + self._encode(answer)
             free = free_tokens(reply)

@@ -22,18 +22,14 @@ class Index(Check):
     name: Method = "index"
 
     def attempts(
-        self,
-        suite: SuiteInfo,
-        saved: Measurement | None,
-        seconds: Mapping[tuple[str, str], float],
-        repeats: Mapping[str, int],
+        self, run: Run, seconds: Mapping[tuple[str, str], float], repeats: Mapping[str, int]
     ) -> list[PlannedAttempt]:
         """The longest first, so that none is left to run alone at the end. A task's repeats stay
         together, for the provider's prompt cache."""
         tasks = sorted(seconds, key=lambda task: -seconds[task])
         return [(name, task, n) for name, task in tasks for n in range(1, repeats[name] + 1)]
 
-    def detectable_loss(self, run: Run) -> float | None:
+    def detectable_loss(self, run: Run, attempts: int) -> float | None:
         from pytest_eai.checks.index.power import forecast_detectable_loss
 
         saved = run.reference if run.reference and run.reference.saved_in else None

@@ -1,16 +1,22 @@
-"""--eai-quick: the tasks that a saved reference solved, and a paired test."""
+"""--eai-quick: a paired test on the tasks that a saved reference solved, or beside a live one."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_eai.checks.base import LiveEndpoint, LiveRun, PlannedAttempt
+from pytest_eai.checks.drift.check import probe_drift
 from pytest_eai.checks.index.check import Index
-from pytest_eai.checks.quick import plan, verdict
+from pytest_eai.checks.quick import live, plan, verdict
+from pytest_eai.checks.sample.order import sample_order
+from pytest_eai.checks.sample.power import forecast_detectable_loss
+from pytest_eai.checks.sample.sender import SampleSender
+from pytest_eai.checks.sample.walk import reference_scores, replayed
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import Measurement, Method, Run, SuiteInfo
 from pytest_eai.records.summary import DriftSummary, Outline
 from pytest_eai.scoring.comparison import Comparison
 from pytest_eai.scoring.eval_results import EvalResults
+from pytest_eai.stats.quick import ALPHA
 
 
 class Quick(Index):
@@ -21,26 +27,42 @@ class Quick(Index):
 
     def __init__(self) -> None:
         self._early_stops: dict[str, plan.EarlyStop] = {}
+        self._sender: SampleSender | None = None
 
     def attempts(
-        self,
-        suite: SuiteInfo,
-        saved: Measurement | None,
-        seconds: Mapping[tuple[str, str], float],
-        repeats: Mapping[str, int],
+        self, run: Run, seconds: Mapping[tuple[str, str], float], repeats: Mapping[str, int]
     ) -> list[PlannedAttempt]:
-        if saved is None:
+        if run.reference is None:
             raise UsageError(
-                "--eai-quick needs a saved reference of at least three repeats. "
-                "Make one with --eai-save-reference=FILE, and name it with --eai-reference=FILE."
+                "--eai-quick needs a reference: a live one, or a saved one of at least three "
+                "repeats. Name its URL or its file with --eai-reference."
             )
-        return plan.quick_attempts(suite, saved)
+        if _is_live(run):
+            return sample_order(run, live.most_repeats(run.suite))
+        return plan.quick_attempts(run.suite, run.reference)
 
-    def detectable_loss(self, run: Run) -> float | None:
+    def detectable_loss(self, run: Run, attempts: int) -> float | None:
+        if _is_live(run):
+            return forecast_detectable_loss(run, attempts, ALPHA)
         return plan.forecast_detectable_loss(run.suite, run.reference) if run.reference else None
+
+    async def measure(self, own: LiveEndpoint, run: LiveRun) -> None:
+        if not _is_live(run.planned):
+            await super().measure(own, run)
+            return
+        if not run.planned.narrowed:
+            await probe_drift(own)
+        await self._sampler(run).send(own, live.design_of(run.planned, own.measured))
+
+    def _sampler(self, run: LiveRun) -> SampleSender:
+        self._sender = self._sender or SampleSender(run)
+        return self._sender
 
     def observe(self, result: AttemptResult, own: LiveEndpoint, run: LiveRun) -> None:
         planned, name = run.planned, own.endpoint.name
+        if _is_live(planned):
+            self._sampler(run).observe(result)
+            return
         if own.stopped or planned.narrowed or planned.reference is None:
             return
         if name not in self._early_stops:
@@ -59,13 +81,24 @@ class Quick(Index):
     ) -> Comparison:
         if not references:
             return super().compare(run, endpoint, references, drift)
+        if _is_live(run):
+            return replayed(run, live.design_of(run, endpoint), endpoint).comparison()
         return verdict.compare(endpoint, references, run.rules, partial=run.narrowed)
+
+    def describe_reference(self, run: Run, references: Sequence[EvalResults]) -> Comparison:
+        if run.reference and _is_live(run):
+            return reference_scores(run, run.reference)
+        return super().describe_reference(run, references)
 
     def outline(self, suite: SuiteInfo) -> Outline:
         return Outline(f"Quick gate on {suite.versioned_name}")
 
     def remarks(self, run: Run) -> Iterator[str]:
-        yield (
-            "This is a quick gate, not the Index: a one-sided test, task by task, on the tasks "
-            "that the reference solved."
-        )
+        tasks = "the tasks that the reference solved"
+        if _is_live(run):
+            tasks = "a sample that ends when it can decide"
+        yield f"This is a quick gate, not the Index: a one-sided test, task by task, on {tasks}."
+
+
+def _is_live(run: Run) -> bool:
+    return run.reference is not None and not run.reference.saved_in

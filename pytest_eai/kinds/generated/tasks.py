@@ -15,6 +15,7 @@ from pytest_eai.records.task import Task
 
 SIZES = (1, 2, 3, 4, 6, 9, 13, 20, 30, 45, 70, 100)  # by level
 USUAL_LEVEL = 4
+TRIALS = 16  # tasks of each family that only serve to find its level
 LONGEST_PROMPT = 32_000  # tokens
 
 _SHORT = {
@@ -34,6 +35,10 @@ _HEADING = re.compile(r"Exercise ([a-z]+)-(trial)?(\d{1,6})\.(\d{1,2})\.(\d{1,5}
 
 def task_id(family: str, number: int, *, counts: bool = True) -> str:
     return f"{family}-{'' if counts else 'trial'}{number}"
+
+
+def is_trial(task: str) -> bool:
+    return "-trial" in task
 
 
 def family_of(task: str) -> str:
@@ -64,10 +69,9 @@ def task_with_prompt(prompt: str) -> tuple[str, Task, int] | None:
 def _length(name: str, longest: int) -> int:
     """Half as many tasks at each doubling, so that every length costs alike. The longest come
     first, so that a run that ends early has met them."""
-    number = name.partition("-")[2]
-    if not number.isdecimal():
+    if is_trial(name):
         return min(longest, LONGEST_PROMPT // 16)
-    place = (int(number) - 1) % 32 or 32
+    place = (int(name.partition("-")[2]) - 1) % 32 or 32
     return min(longest, LONGEST_PROMPT // 32 * (place & -place))
 
 
@@ -80,7 +84,9 @@ class _Generated(Kind):
         if type(count) is not int or count < 1:
             raise entry_error(spec, "the option 'tasks' must be a whole number, 1 or more")
         places = (divmod(n, len(families)) for n in range(count))
-        return [make_task(task_id(families[turn], lap + 1)) for lap, turn in places]
+        ids = [task_id(families[turn], lap + 1) for lap, turn in places]
+        ids += [task_id(each, n + 1, counts=False) for each in families for n in range(TRIALS)]
+        return [make_task(each) for each in ids]
 
     def expected_tokens(self, task: Task) -> tuple[int, int]:
         return super().expected_tokens(task)[0], 150 if task.tools else 450
@@ -101,7 +107,7 @@ class GeneratedRecall(_Generated, Answer):
     eval = "recall"
 
     def longest_prompt_tokens(self, spec: EvalSpec) -> int:
-        return LONGEST_PROMPT
+        return 0  # they are cut to fit any window
 
 
 KINDS: dict[str, type[Kind]] = {

@@ -1,0 +1,79 @@
+"""Logged traffic through the whole plugin, against models that disagree with themselves."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.kinds.test_traffic import FORMAT, TOOLS
+from tests.session.harness import PERFECT, text_of
+
+SAMPLING = replace(PERFECT, skill=0.9)
+REQUESTS = 30
+SECRET = "Zanzibar"
+
+
+@pytest.fixture
+def traffic(project):
+    extras = [{"tools": TOOLS}, {"tools": TOOLS, "tool_choice": "required"}]
+    extras += [{"response_format": FORMAT}, {"tools": TOOLS}, {"stop": ["END"]}]
+    lines = [
+        {"messages": [{"role": "user", "content": f"{SECRET} {n}"}], **extras[n % len(extras)]}
+        for n in range(REQUESTS)
+    ]
+    (project.path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    evals = [{"name": "traffic", "file": "log.jsonl", "repeats": 3}]
+    project.write_yaml("suite.yaml", {"evals": evals})
+    return project
+
+
+def agreement(result):
+    return result["evals"]["traffic"]["agreement"]
+
+
+def test_the_references_agreement_with_itself_is_the_mark(traffic):
+    traffic.serve(SAMPLING, sound=SAMPLING, leaky=replace(SAMPLING, tool_markup=0.6))
+    result = traffic.run("-n", "2", "--eai-html=report.html", "--eai-repeats=4")
+    reference, sound, leaky = traffic.report()["reference"], *traffic.report()["endpoints"]
+    assert result.ret == 1
+    assert 0.7 < reference["index"]["value"] < 1
+    assert (sound["verdict"], leaky["verdict"]) == ("within", "below")
+    sent = [traffic.attempts_sent(name) for name in ("reference", "sound")]
+    assert sent == [REQUESTS * 6, REQUESTS * 4]
+    counts = agreement(leaky)
+    assert (counts["in_kind"], counts["tasks"]) == (6, REQUESTS)
+    assert counts["reference"] == {"replies": 72, "calling": 72, "calls": 72, "fitting": 72}
+    assert counts["own"]["calling"] < 50
+    assert "For 20% of its requests" in text_of(result)
+    assert "At the reference 100% of 72 replies do" in text_of(result)
+    files = [(traffic.path / name).read_text() for name in ("report.json", "report.html")]
+    assert SECRET not in " ".join([*files, (traffic.path / "junit.xml").read_text()])
+
+
+def test_a_saved_reference_holds_no_text_and_serves_the_quick_gate(traffic):
+    traffic.serve(PERFECT, sound=PERFECT, lossy=replace(PERFECT, loss=0.5))
+    assert traffic.run("--eai-suite=log.jsonl", "--eai-save-reference=ref.json").ret == 0
+    saved = (traffic.path / "ref.json").read_text()
+    assert not any(text in saved for text in (SECRET, "simulated reply", "text1"))
+    assert traffic.run("--eai-suite=log.jsonl", "--eai-reference=ref.json", "--eai-quick").ret == 1
+    assert [each["gate"] for each in traffic.report()["endpoints"]] == ["pass", "fail"]
+
+
+def test_replies_wait_for_keys_that_a_resumed_run_brings(traffic):
+    traffic.serve(PERFECT, sound=PERFECT)
+    price = {"input": 1e3, "output": 1e3}
+    traffic.configure(reference={"price": price, "concurrency": 1})
+    assert traffic.run("--eai-budget=1").ret == 10
+    assert "ungraded" in traffic.outcomes("sound")
+    assert traffic.run("--eai-resume").ret == 0
+    assert set(traffic.outcomes("sound")) == {"correct"}
+    assert traffic.attempts_sent("sound") == REQUESTS * 3
+    stored = traffic.first_stored_run().endpoints[0].results
+    assert {result.outcome for result in stored} == {"correct"}
+
+
+def test_traffic_with_no_reference_is_refused_before_any_request(traffic):
+    traffic.serve(None, sound=PERFECT)
+    result = traffic.run()
+    assert (result.ret, traffic.attempts_sent("sound")) == (4, 0)
+    assert "scored by agreement with a reference" in text_of(result)
