@@ -61,6 +61,8 @@ class ProbeClient:
         self._slots = asyncio.Semaphore(concurrency)
         self._fatal: Failure | None = None
         self.requests = self.input_tokens = self.output_tokens = 0
+        self.first_token_seconds: list[float] = []
+        self.tokens_per_second: list[float] = []
 
     @property
     def lower_effort(self) -> str | None:
@@ -107,6 +109,8 @@ class ProbeClient:
             if exchange.reply:
                 self.input_tokens += exchange.reply.usage.prompt_tokens or 0
                 self.output_tokens += exchange.reply.usage.completion_tokens or 0
+                self.first_token_seconds += filter(None, [exchange.first_token_seconds])
+                self.tokens_per_second += filter(None, [exchange.tokens_per_second])
             failure = exchange.failure
             if failure and failure.effect == "fatal":
                 self._fatal = failure

@@ -2,23 +2,24 @@
 
 import argparse
 import math
-import os
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from pytest_eai.cli.stored import add_store_argument, open_store
+from pytest_eai.cli.stored import add_store_argument, has_color, open_store, store_option
 from pytest_eai.records.errors import ExitStatus, UsageError
 from pytest_eai.records.summary import Summary
 from pytest_eai.report.csv_report import csv_report
+from pytest_eai.report.decision import next_command
 from pytest_eai.report.files import write_report
 from pytest_eai.report.html_report import html_report
 from pytest_eai.report.json_report import json_report, json_reports
 from pytest_eai.report.markdown_report import markdown_report
-from pytest_eai.report.terminal import terminal_report
+from pytest_eai.report.terminal import terminal_ending, terminal_report
 from pytest_eai.report.text import one_line
+from pytest_eai.store.examples import with_examples
 from pytest_eai.store.store import RunRow
 from pytest_eai.summary.leaderboard import leaderboard, may_enter
 
@@ -27,7 +28,7 @@ DEFAULT_MAX_AGE_DAYS = 30
 _FORMATS: dict[str, Callable[[Sequence[Summary]], str]] = {
     "json": lambda boards: json_report(boards[0]) if len(boards) == 1 else json_reports(boards),
     "html": html_report,
-    "markdown": lambda boards: "\n".join(map(markdown_report, boards)),
+    "markdown": markdown_report,
     "csv": csv_report,
 }
 
@@ -37,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_argument(parser)
     parser.add_argument(
         "--suite", metavar="NAME", help="default: the one last run, the Index before any other"
+    )
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="every detail of each endpoint"
     )
     for name in _FORMATS:
         parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=f"also write it as {name}")
@@ -62,11 +66,17 @@ def run(arguments: argparse.Namespace) -> int:
             leaderboard(list(map(store.load, ids)), now=now, max_age_days=arguments.max_age)
             for _, ids in sorted(_runs_by_model(store.runs(), arguments).items())
         ]
+        boards = [
+            replace(
+                with_examples(b, store, arguments.directory, {}), directory=store_option(arguments)
+            )
+            for b in boards
+        ]
     for name, render in _FORMATS.items():
         if path := getattr(arguments, name):
             write_report(path, render(boards))
-    color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    print("\n\n".join(terminal_report(board, color=color) for board in boards), end="")
+    print(terminal_report(boards, color=has_color(), whole=arguments.verbose))
+    print(terminal_ending(boards, next_command(boards), color=has_color()), end="")
     return ExitStatus.PASSED
 
 

@@ -1,9 +1,7 @@
 """`eai show`: the stored runs, one run's report, an endpoint's worst tasks, or one attempt."""
 
 import argparse
-import os
 import shlex
-import sys
 from collections.abc import Sequence
 
 from pytest_eai.cli import stored
@@ -12,9 +10,12 @@ from pytest_eai.records.errors import ExitStatus, UsageError
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.report import numbers
 from pytest_eai.report.screen import Column, Screen
+from pytest_eai.report.side_by_side import side_by_side
 from pytest_eai.report.text import one_line
 from pytest_eai.scoring.worst_tasks import trailing_tasks
-from pytest_eai.store.store import RunRow, Store
+from pytest_eai.store.examples import counterpart, parting
+from pytest_eai.store.store import RunRow, Store, StoredAttempt
+from pytest_eai.wire.examples import reply_text
 
 LISTED_TASKS = 20
 
@@ -41,6 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
             attempt = stored.find_attempt(store, what, run_id)
             with_text = stored.may_print_text(attempt, reveal=arguments.reveal)
             stored.say("\n".join(AttemptText(arguments.full, with_text).attempt(attempt)))
+            _show_the_reference(attempt, store, with_text=with_text)
         else:
             _show_endpoint(*_find_endpoint(store, what, run_id), arguments)
     return ExitStatus.PASSED
@@ -84,11 +86,26 @@ def _run_cells(row: RunRow) -> tuple[str, ...]:
 
 def _show_run(run: Run) -> None:
     # Only this view needs the statistics, which take most of a second to import.
-    from pytest_eai.report.terminal import terminal_report
+    from pytest_eai.report.terminal import terminal_ending, terminal_report
     from pytest_eai.summary.summarize import summarize
 
-    color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    print(terminal_report(summarize(run), color=color), end="")
+    summaries = [summarize(run)]
+    print(terminal_report(summaries, color=stored.has_color()))
+    print(terminal_ending(summaries, None, color=stored.has_color()), end="")
+
+
+def _show_the_reference(attempt: StoredAttempt, store: Store, *, with_text: bool) -> None:
+    outcome, theirs = counterpart(attempt, store)
+    if outcome:
+        print(f"\nOn this task the reference is {outcome}.")
+    if theirs and with_text and attempt.exchanges and theirs.exchanges:
+        own, other = parting(attempt.exchanges, theirs.exchanges)
+        assert other is not None
+        names = attempt.result.key.endpoint, str(theirs.result.key)
+        print(
+            side_by_side(names, reply_text(own), reply_text(other), color=stored.has_color()),
+            end="",
+        )
 
 
 def _find_endpoint(store: Store, name: str, run_id: int | None) -> tuple[Run, Measurement]:
@@ -118,14 +135,19 @@ def _show_endpoint(run: Run, endpoint: Measurement, arguments: argparse.Namespac
         return
     listed = tasks if arguments.full else tasks[:LISTED_TASKS]
     rows = [
-        (str(t.example), str(t.own), str(t.reference or numbers.MISSING), ", ".join(t.signs))
+        (
+            f"{t.example}@{run.id}",
+            str(t.own),
+            str(t.reference or numbers.MISSING),
+            ", ".join(t.signs),
+        )
         for t in listed
     ]
     print()
     _print_table(("a missed attempt", "correct", "reference", "signs"), rows)
     if len(listed) < len(tasks):
         print(f"... and {len(tasks) - len(listed):,} more, which --full lists.")
-    command = ["eai", "show", str(tasks[0].example), "--run", str(run.id)]
-    if arguments.directory != stored.DEFAULT_DIRECTORY:
-        command += ["--eai-dir", str(arguments.directory)]
+    command = ["eai", "show", f"{tasks[0].example}@{run.id}"]
+    if directory := stored.store_option(arguments):
+        command += ["--eai-dir", directory]
     stored.say(f"\nTo read one: {shlex.join(command)}")

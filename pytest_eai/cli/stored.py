@@ -1,6 +1,7 @@
 """What the commands that read the store have in common."""
 
 import argparse
+import os
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +10,7 @@ from pytest_eai.records.errors import UsageError
 from pytest_eai.report.text import printable
 from pytest_eai.store.store import Store, StoredAttempt
 
-ATTEMPT_ID = "ENDPOINT/EVAL/TASK/REPEAT"
+ATTEMPT_ID = "ENDPOINT/EVAL/TASK/REPEAT[@RUN]"
 DEFAULT_DIRECTORY = Path(".eai")
 
 
@@ -30,6 +31,14 @@ def add_attempt_arguments(parser: argparse.ArgumentParser) -> None:
     add("--run", dest="run_id", type=int, metavar="RUN", help="default: the latest that has it")
     add("--full", action="store_true", help="do not shorten what is long")
     add("--reveal", action="store_true", help="print confidential (HLE) text; only to a terminal")
+
+
+def store_option(arguments: argparse.Namespace) -> str | None:
+    return None if arguments.directory == DEFAULT_DIRECTORY else str(arguments.directory)
+
+
+def has_color() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
 def open_store(arguments: argparse.Namespace) -> closing[Store]:

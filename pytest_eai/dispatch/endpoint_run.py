@@ -15,7 +15,7 @@ from pytest_eai.dispatch.slots import Slots
 from pytest_eai.dispatch.workers import Workers
 from pytest_eai.planning.plan import Plan, Target
 from pytest_eai.records.agreement import KEY_REPEATS
-from pytest_eai.records.attempt import AttemptKey, AttemptResult
+from pytest_eai.records.attempt import NOT_NEEDED, AttemptKey, AttemptResult
 from pytest_eai.records.probes import Probed
 from pytest_eai.records.reply import Failure, RequestFailed
 from pytest_eai.records.run import Measurement
@@ -267,4 +267,6 @@ class EndpointRun:
         self.stop(reason)
 
     def _skipped(self, key: AttemptKey) -> AttemptResult:
-        return AttemptResult(key, "skipped", problem=self.stopped or "")
+        return AttemptResult(
+            key, "skipped", problem=NOT_NEEDED * self._stopped_early + (self.stopped or "")
+        )

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from pytest_eai.checks.base import PlannedAttempt
 from pytest_eai.config.targets import Targets
@@ -21,7 +22,7 @@ from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import REFERENCE, EvalInfo, Measurement, Run, SuiteInfo
-from pytest_eai.records.secrets import scrub
+from pytest_eai.records.secrets import HIDDEN, scrub
 from pytest_eai.records.settings import other_sampling
 from pytest_eai.records.suite import SuiteSpec
 from pytest_eai.store.references import read_reference
@@ -202,6 +203,7 @@ def _blank_measurement(
         gated=endpoint.gate,
         served_model=endpoint.model,
         api=endpoint.api,
+        host=urlsplit(scrub(endpoint.base_url, endpoint.secrets).replace(HIDDEN, "hidden")).netloc,
         setup=endpoint.setup,
         hosted=endpoint.hosted,
         note=endpoint.note,

@@ -10,6 +10,8 @@ from pytest_eai.records.reply import Cause
 # "skipped": never measured, because the endpoint was given up, the run stopped or is partial.
 Outcome = Literal["correct", "wrong", "errored", "ungraded", "skipped"]
 
+NOT_NEEDED = "Not needed. "  # opens the problem of an attempt that an early decision spared
+
 Sign = Literal[
     "cut",  # a reply ended at an output limit
     "markup",  # tool-call markup leaked

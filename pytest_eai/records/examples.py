@@ -15,6 +15,7 @@ class Example:
     request_id: str | None = None
     reference_reply: str | None = None
     # The rest is of attempts only.
+    attempt: str = ""  # its id
     outcome: str = ""  # with why, if that may be quoted
     reference_outcome: str = ""
     withheld: bool = False  # its task is confidential, so it has no text and no `curl`

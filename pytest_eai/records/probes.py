@@ -73,6 +73,9 @@ class ProbeSet:
     samples: dict[str, Example] = field(default_factory=dict)
     untested: tuple[str, ...] = ()
     accept: tuple[str, ...] = ()
+    # As on an attempt's result.
+    first_token_seconds: tuple[float, ...] = ()
+    tokens_per_second: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,7 @@ class Measurement:
     difficulty: Difficulty | None = None
     same_as_reference: bool = False  # the live reference has this URL, model and settings
     api: ApiName = "chat"
+    host: str = ""  # with its port
 
     @property
     def probed(self) -> Probed:

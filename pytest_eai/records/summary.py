@@ -8,7 +8,7 @@ from pytest_eai.records.agreement import Agreement
 from pytest_eai.records.attempt import Outcome
 from pytest_eai.records.drift import Fork, ForkRate
 from pytest_eai.records.examples import Example
-from pytest_eai.records.probes import ProbeResult
+from pytest_eai.records.probes import ProbeResult, Status
 from pytest_eai.records.run import GateRules, Method, SuiteInfo
 from pytest_eai.records.values import JsonObject
 
@@ -60,6 +60,7 @@ class Note:
     text: str  # whole by itself: the evidence, the cost and the likely setting to change
     attempts: tuple[str, ...] = ()  # a few ids for `eai show`
     examples: tuple[Example, ...] = ()  # of requests that are no attempts
+    status: Status | None = None  # a scan's notes only
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Speed:
-    """Of the streamed replies to tasks. It never gates."""
+    """Of the streamed replies. It never gates."""
 
     first_token_seconds: Spread | None = None
     tokens_per_second: Spread | None = None
@@ -200,6 +201,11 @@ class EndpointSummary:
     speed: Speed = Speed()
     dollars_per_task: float | None = None  # the mean over tasks, whatever their repeats
 
+    @property
+    def merit(self) -> tuple[float, float]:
+        """What ranks it: its ratio, and without one its index."""
+        return self.ratio.value if self.ratio else -1, self.index.value if self.index else -1
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -240,3 +246,9 @@ class Summary:
     directory: str | None = None  # the store's, unless it is the default
     profile: str | None = None  # as on a Run
     overruled: Decision | None = None  # where something besides the gates set the exit status
+
+    def attempt_id(self, endpoint: EndpointSummary, attempt: str) -> str:
+        """With its run, so that a later run's attempt does not answer to it."""
+        result = endpoint.evals.get(attempt.removeprefix(f"{endpoint.name}/").partition("/")[0])
+        run = (result and result.run_id) or self.run_id
+        return attempt if run is None else f"{attempt}@{run}"

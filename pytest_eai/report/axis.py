@@ -1,4 +1,4 @@
-"""The scale on which ratios and their intervals are drawn against 100%."""
+"""The scale on which figures and their intervals are drawn."""
 
 import math
 from collections.abc import Iterable
@@ -12,10 +12,11 @@ _WIDEST = (0, 300)  # one wild interval must not flatten the rest; it is drawn a
 
 @dataclass(frozen=True)
 class Axis:
-    ticks: tuple[float, ...]  # 1.0 is always among them
+    ticks: tuple[float, ...]
 
     @classmethod
     def around(cls, figures: Iterable[Figure | None], most_steps: int) -> "Axis":
+        """1.0 is always among its ticks."""
         ends = [100 * end for figure in figures if figure for end in (figure.low, figure.high)]
         low = max(_WIDEST[0], min([90.0, *ends]))
         high = min(_WIDEST[1], max([105.0, *ends]))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_eai.records.summary import EndpointSummary, Figure, Gate, Summary, Verdict
+from pytest_eai.records.summary import EndpointSummary, Figure, Summary, Verdict
 from pytest_eai.report import details, numbers, wording
 from pytest_eai.report.axis import Axis
 
@@ -16,8 +16,7 @@ class Row:
     caption: str
     figure: Figure | None
     verdict: Verdict = "none"
-    gate: Gate = "off"
-    due: bool = False
+    endpoint: EndpointSummary | None = None  # if the row stands for all of it
 
 
 @dataclass(frozen=True)
@@ -31,25 +30,24 @@ def _ratio_chart(rows: Sequence[Row], most_steps: int) -> Chart:
     return Chart(rows, Axis.around((row.figure for row in rows), most_steps), relative=True)
 
 
-def _compares(summary: Summary) -> bool:
-    return summary.reference is not None and bool(summary.endpoints)
+def _compared(summary: Summary) -> list[EndpointSummary]:
+    return [each for each in wording.scored(summary) if each is not summary.reference]
 
 
 def ranking(summary: Summary) -> Chart:
-    if not _compares(summary):
-        everyone = wording.everyone(summary)
-        rows = [Row(e.name, numbers.day(e.date), e.index, gate=e.gate, due=e.due) for e in everyone]
+    if not wording.compares(summary):
+        rows = [
+            Row(e.name, numbers.day(e.date), e.index, endpoint=e) for e in wording.scored(summary)
+        ]
         return Chart(rows, _SCORE_AXIS, relative=False)
-    rows = [
-        Row(e.name, _caption(summary, e), e.ratio, e.verdict, e.gate, e.due)
-        for e in wording.ranked(summary)
-    ]
+    rows = [Row(e.name, _caption(summary, e), e.ratio, e.verdict, e) for e in _compared(summary)]
     return _ratio_chart(rows, most_steps=8)
 
 
 def _caption(summary: Summary, endpoint: EndpointSummary) -> str:
     label = summary.outline.score_name
-    facts = [f"{label} {numbers.score(endpoint.index)}" if endpoint.index else f"no {label}"]
+    sent = numbers.counted(endpoint.attempts, "attempt")
+    facts = [f"{label} {numbers.score(endpoint.index)}" if endpoint.index else sent]
     if summary.leaderboard:
         facts.append(numbers.day(endpoint.date))
     return " · ".join(facts)
@@ -57,8 +55,8 @@ def _caption(summary: Summary, endpoint: EndpointSummary) -> str:
 
 def evals(summary: Summary) -> dict[str, Chart]:
     """By eval, in the ranking's order and on one axis, so that they read across."""
-    relative = _compares(summary)
-    endpoints = wording.ranked(summary) if relative else wording.everyone(summary)
+    relative = wording.compares(summary)
+    endpoints = _compared(summary) if relative else wording.scored(summary)
     rows = {
         info.name: [_eval_row(endpoint, info.name, relative) for endpoint in endpoints]
         for info in summary.suite.evals
@@ -70,19 +68,21 @@ def evals(summary: Summary) -> dict[str, Chart]:
 
 def _eval_row(endpoint: EndpointSummary, name: str, relative: bool) -> Row:
     result = endpoint.evals.get(name)
-    if result is None or result.score is None:
+    if result is None or not (result.score or wording.sent(endpoint, name)):
         return Row(endpoint.name, "not measured", None)
     if not relative:
         return Row(endpoint.name, "", result.score)
-    return Row(endpoint.name, f"score {numbers.score(result.score)}", result.ratio, result.verdict)
+    caption = "score " * bool(result.score) + wording.eval_score(endpoint, name)
+    return Row(endpoint.name, caption, result.ratio, result.verdict)
 
 
 def history(endpoint: EndpointSummary) -> Chart:
+    relative = any(past.ratio for past in endpoint.history)
     rows = [
-        Row(numbers.day(past.date), past.build or "", past.ratio, past.verdict)
-        for past in reversed(endpoint.history)
+        Row(numbers.day(p.date), p.build or "", p.ratio if relative else p.index, p.verdict)
+        for p in reversed(endpoint.history)
     ]
-    return _ratio_chart(rows, most_steps=6)
+    return _ratio_chart(rows, most_steps=6) if relative else Chart(rows, _SCORE_AXIS, relative)
 
 
 def widest_gap_part(summary: Summary) -> float:

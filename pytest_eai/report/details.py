@@ -1,13 +1,18 @@
 """The labelled lines that reports print under an endpoint's name."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
+from pytest_eai.records.drift import Fork
+from pytest_eai.records.examples import Example
 from pytest_eai.records.probes import ProbeResult
-from pytest_eai.records.summary import EndpointSummary, Note, Slice, Summary
+from pytest_eai.records.summary import EndpointSummary, Note, Slice, Stage, Summary
+from pytest_eai.records.words import listed
 from pytest_eai.report import numbers, wording
 
 TRAILING_RATIO = 0.9  # a slice under this is worth a reader's time
-SLICES_SHOWN = 2
+SLICES_SHOWN = FORKS_SHOWN = 2
+MISSED = "The tasks where it trails the reference most, of those whose replies show no fault."
 
 
 @dataclass(frozen=True)
@@ -15,23 +20,48 @@ class Detail:
     label: str
     text: str
     attempts: tuple[str, ...] = ()  # ids for `eai show`
-    is_note: bool = False  # and then its label is the note's code
+    examples: tuple[Example, ...] = ()
+    note: Note | None = None  # if it is one. Its label is then the note's code
 
 
-def explanations(endpoint: EndpointSummary) -> list[Detail]:
+def explanations(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
     """Why the result is what it is, and what to do about it."""
+    return [*why(summary, endpoint), *evidence(summary, endpoint), *remarks(endpoint)]
+
+
+def why(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
     return _said(
-        *(Detail("reason", reason) for reason in reasons(endpoint)),
+        *(Detail("reason", reason) for reason in reasons(summary, endpoint)),
         Detail("to decide", repeats_needed(endpoint)),
-        *(Detail("remark", remark) for remark in endpoint.remarks),
-        *(Detail(note.code, note.text, note.attempts, is_note=True) for note in notes(endpoint)),
+        Detail("dropped", wording.drop(endpoint)),
     )
+
+
+def remarks(endpoint: EndpointSummary) -> list[Detail]:
+    return [Detail("remark", remark) for remark in endpoint.remarks]
+
+
+def evidence(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
+    """The notes, and then the losses that none of them explains, each with its examples."""
+
+    def detail(label: str, text: str, attempts: tuple[str, ...], note: Note | None) -> Detail:
+        # A saved reference's attempts are in no store.
+        ids = [summary.attempt_id(endpoint, a) for a in attempts if not endpoint.saved_in]
+        quoted = [summary.examples[each] for each in ids if each in summary.examples]
+        return Detail(label, text, tuple(ids), (*(note.examples if note else ()), *quoted), note)
+
+    found = [detail(note.code, note.text, note.attempts, note) for note in notes(endpoint)]
+    if endpoint.missed:
+        found.append(detail("missed", MISSED, endpoint.missed, None))
+    return found
 
 
 def findings(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
     """The explanations, and then in words what the HTML report draws."""
-    return explanations(endpoint) + _said(
+    return explanations(summary, endpoint) + _said(
+        *(Detail(stage.name, stage.text) for stage in told_stages(endpoint)),
         Detail("gap", gap(endpoint)),
+        *(Detail("fork", fork_in_words(fork)) for fork in forks(summary, endpoint)[:FORKS_SHOWN]),
         Detail("drift probe", drift(summary, endpoint)),
         Detail("weakest", weakest_slices(endpoint)),
         Detail("sensitivity", sensitivity(endpoint)),
@@ -41,8 +71,10 @@ def findings(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
 def circumstances(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
     """When and how it was measured."""
     return _said(
+        Detail("deployment", wording.pairs(wording.deployment(endpoint))),
         Detail("set-up", setup(endpoint) if endpoint is summary.reference else ""),
         Detail("measured", measured(summary, endpoint)),
+        Detail("speed", speed(endpoint)),
         Detail("settings", settings(summary, endpoint)),
     )
 
@@ -51,19 +83,25 @@ def _said(*details: Detail) -> list[Detail]:
     return [detail for detail in details if detail.text]
 
 
-def reasons(endpoint: EndpointSummary) -> list[str]:
-    """The endpoint's own, then those of its evals that it does not already give."""
-    given = [endpoint.reason] if endpoint.reason else []
+def reasons(summary: Summary, endpoint: EndpointSummary) -> list[str]:
+    """The endpoint's own, which gathers those of its evals. Without one, each of theirs once."""
+    if summary.leaderboard and endpoint.rank and summary.reference is None:
+        return []  # the run's remarks say that there is no reference
+    if endpoint.reason:
+        return [] if _is_said_elsewhere(endpoint.reason, endpoint) else [endpoint.reason]
+    evals = defaultdict(list)
     for name, result in endpoint.evals.items():
-        if result.reason and not any(result.reason in reason for reason in given):
-            given.append(f"{name}: {result.reason}")
-    return [reason for reason in given if not _is_said_elsewhere(reason, endpoint)]
+        if result.reason:
+            evals[result.reason].append(name)
+    return [f"{listed(names)}: {reason}" for reason, names in evals.items()]
 
 
 def _is_said_elsewhere(reason: str, endpoint: EndpointSummary) -> bool:
     """By a failed probe's notes, or by the standing printed just above it."""
     if (probed := endpoint.drift) and reason == probed.text:
         return probed.gate == "fail" and bool(probed.notes)
+    if endpoint.verdict == "none" and any(note.status == "failed" for note in endpoint.notes):
+        return True
     opening = f"{wording.VERDICTS[endpoint.verdict].capitalize()}, at "
     return endpoint.p_value is None and reason.startswith(opening) and ". " not in reason
 
@@ -71,6 +109,11 @@ def _is_said_elsewhere(reason: str, endpoint: EndpointSummary) -> bool:
 def notes(endpoint: EndpointSummary) -> list[Note]:
     probed = endpoint.drift.notes if endpoint.drift else ()
     return list(dict.fromkeys([*endpoint.notes, *probed]))
+
+
+def told_stages(endpoint: EndpointSummary) -> list[Stage]:
+    """A failure is told by its notes."""
+    return [stage for stage in endpoint.stages if stage.text and stage.outcome != "fail"]
 
 
 def repeats_needed(endpoint: EndpointSummary) -> str:
@@ -100,9 +143,24 @@ def drift(summary: Summary, endpoint: EndpointSummary) -> str:
     probed = endpoint.drift
     if probed is None or endpoint is summary.reference or probed.text == endpoint.reason:
         return ""
+    if endpoint.stages and probed.gate != "fail":
+        return ""  # its stage says it
     if probed.distance is None:
         return probed.text
-    return wording.distance(probed) if wording.shows_scores(summary) else ""  # else in its standing
+    return "" if "distances" in summary.outline.sections else wording.distance(probed)
+
+
+def forks(summary: Summary, endpoint: EndpointSummary) -> tuple[Fork, ...]:
+    """Sound endpoints fork now and then too, so only a drift run or a failed probe shows them."""
+    probed = endpoint.drift
+    if probed and (probed.gate == "fail" or "distances" in summary.outline.sections):
+        return probed.forks
+    return ()
+
+
+def fork_in_words(fork: Fork) -> str:
+    start = f"After {fork.shared[-40:]!r}" if fork.shared else "At the start"
+    return f"{start} it writes {fork.endpoint!r}, and the reference {fork.reference!r}."
 
 
 def trailing_slices(endpoint: EndpointSummary) -> dict[str, tuple[Slice, ...]]:
@@ -141,6 +199,15 @@ def missed_probes(endpoint: EndpointSummary) -> list[ProbeResult]:
     return [probe for probe in endpoint.probes if probe.status in ("failed", "unmeasured")]
 
 
+def unexplained_probes(endpoint: EndpointSummary) -> list[Detail]:
+    """Those that did not pass, and that no note tells of. What they share is said once."""
+    names = defaultdict(list)
+    for probe in missed_probes(endpoint):
+        if not any(finding.status == probe.status for finding in probe.findings):
+            names[probe.status, probe.detail].append(probe.name)
+    return [Detail(status, f"{listed(own)}: {detail}") for (status, detail), own in names.items()]
+
+
 def setup(reference: EndpointSummary) -> str:
     if not reference.setup:
         return "not recorded"
@@ -149,7 +216,9 @@ def setup(reference: EndpointSummary) -> str:
 
 def measured(summary: Summary, endpoint: EndpointSummary) -> str:
     facts = [wording.dated(endpoint)]
-    if summary.suite.evals:
+    if endpoint.attempts:
+        facts.append(numbers.counted(endpoint.attempts, "attempt"))
+    if has_repeats(summary):
         facts.append(f"repeats: {repeats(summary, endpoint)}")
     if errored(endpoint):
         facts.append(f"{errored(endpoint):,} errored")
@@ -160,8 +229,18 @@ def measured(summary: Summary, endpoint: EndpointSummary) -> str:
     return "; ".join(facts)
 
 
+def speed(endpoint: EndpointSummary) -> str:
+    first, pace = endpoint.speed.first_token_seconds, endpoint.speed.tokens_per_second
+    facts = {"first token": wording.first_token(first), "tokens a second": wording.pace(pace)}
+    return wording.pairs({name: text for name, text in facts.items() if text != numbers.MISSING})
+
+
 def errored(endpoint: EndpointSummary) -> int:
     return sum(result.errored for result in endpoint.evals.values())
+
+
+def has_repeats(summary: Summary) -> bool:
+    return bool(summary.suite.evals) and summary.suite.role != "generated"
 
 
 def repeats(summary: Summary, endpoint: EndpointSummary) -> str:

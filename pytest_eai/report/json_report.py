@@ -6,9 +6,17 @@ from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
 from datetime import datetime
 
-from pytest_eai.records.summary import DriftSummary, EndpointSummary, EvalSummary, Summary
+from pytest_eai.records.summary import (
+    DriftSummary,
+    EndpointSummary,
+    EvalSummary,
+    Note,
+    Rank,
+    Summary,
+)
 from pytest_eai.records.values import JsonObject
 from pytest_eai.report import details, numbers, wording
+from pytest_eai.report.decision import decision_of
 
 FORMAT = 1
 
@@ -57,6 +65,8 @@ def _report(summary: Summary) -> JsonObject:
         "method": summary.method,
         "simulated": summary.simulated,
         "build": summary.build,
+        "profile": summary.profile,
+        "decision": decision_of([summary]),
         "title": summary.outline.title,
         "made": summary.made,
         "run": summary.run_id,
@@ -82,7 +92,7 @@ def _result(summary: Summary, endpoint: EndpointSummary) -> JsonObject:
         "index": endpoint.index,
         "ratio": endpoint.ratio,
         "setup": endpoint.setup,
-        "notes": details.notes(endpoint),
+        "notes": [_note(summary, endpoint, note) for note in details.notes(endpoint)],
         "remarks": endpoint.remarks,
         "gap": endpoint.gap,
         "detectable_loss": endpoint.detectable_loss,
@@ -98,10 +108,26 @@ def _result(summary: Summary, endpoint: EndpointSummary) -> JsonObject:
         "unfinished": endpoint.unfinished,
         "due": endpoint.due,
         "history": [asdict(past) | {"date": numbers.day(past.date)} for past in endpoint.history],
+        "rank": endpoint.rank and _rank(endpoint.rank),
+        "host": endpoint.host or None,
+        "served_model": endpoint.served_model or None,
+        "api": endpoint.api,
+        "build": endpoint.build,
+        "attempts": endpoint.attempts,
+        "speed": endpoint.speed,
+        "dollars_per_task": endpoint.dollars_per_task,
         "stages": endpoint.stages,
         "probes": endpoint.probes,
         "evals": {name: _eval(result) for name, result in endpoint.evals.items()},
     }
+
+
+def _note(summary: Summary, endpoint: EndpointSummary, note: Note) -> JsonObject:
+    return asdict(note) | {"ids": [summary.attempt_id(endpoint, each) for each in note.attempts]}
+
+
+def _rank(rank: Rank) -> JsonObject:
+    return {"place": rank.place, "level_with": rank.level_with, "dropped": bool(rank.dropped)}
 
 
 def _drift(drift: DriftSummary) -> JsonObject:

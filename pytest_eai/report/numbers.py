@@ -1,5 +1,6 @@
 """How every report writes a number or a date."""
 
+from collections.abc import Iterable
 from datetime import datetime, timezone
 
 from pytest_eai.records.summary import Figure
@@ -58,6 +59,31 @@ def dollars(amount: float | None) -> str:
     if amount is None:
         return MISSING
     return "under $0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
+
+
+def seconds(value: float) -> str:
+    return f"{1000 * value:.0f} ms" if value < 0.9995 else f"{value:,.1f} s"
+
+
+def rate(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}"
+
+
+def per_thousand(dollars_each: float | None) -> str:
+    return dollars(None if dollars_each is None else 1000 * dollars_each)
+
+
+def is_figure(text: str) -> bool:
+    """One short enough to be kept on a line, as against a sentence or a list."""
+    return len(text) <= 20 and text.lstrip("$")[:1].isdigit()
+
+
+def ranges(places: Iterable[int]) -> str:
+    """As in "1-3, 5"."""
+    known = set(places)
+    starts = sorted(n for n in known if n - 1 not in known)
+    ends = sorted(n for n in known if n + 1 not in known)
+    return ", ".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(starts, ends, strict=True))
 
 
 def counted(count: int, noun: str) -> str:

@@ -77,6 +77,10 @@ class Screen:
         """Anyone's words, made safe. Never read as markup."""
         return self.drawing(_RUNNER_COMMAND.sub(r"\g<0>\\", one_line(words)), style)
 
+    def lines(self, words: str, style: str = "") -> Text:
+        """As `text`, with their spacing kept."""
+        return self.drawing(_RUNNER_COMMAND.sub(r"\g<0>\\", printable(words)), style)
+
     def drawing(self, characters: str, style: str = "") -> Text:
         """Our own characters, with their spacing kept."""
         shown = self._encodable(characters.translate(self._substitutes))
@@ -86,7 +90,9 @@ class Screen:
         self._console.print(Text(" ").join(parts), overflow="fold")
 
     def blank(self) -> None:
-        self._buffer.write("\n")
+        """Never at the top, and never two."""
+        if self._buffer.getvalue()[-2:] not in ("", "\n\n"):
+            self._buffer.write("\n")
 
     def unwrapped(self, command: str) -> None:
         self._buffer.write(self._encodable(printable(command)) + "\n")

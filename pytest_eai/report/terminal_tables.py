@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from pytest_eai.records.summary import EndpointSummary, Figure, Summary, Verdict
+from pytest_eai.records.summary import EndpointSummary, Figure, Summary
 from pytest_eai.report import numbers, tables, wording
 from pytest_eai.report.axis import Axis
 from pytest_eai.report.screen import GATE_STYLES, GUTTER, WIDTH, Column, Screen, table_width
@@ -13,12 +13,32 @@ from pytest_eai.report.screen import GATE_STYLES, GUTTER, WIDTH, Column, Screen,
 NAME_WIDTH = 22
 PLOT_WIDTHS = (21, 41)  # the least and the most
 LABEL_ROOM = 7  # columns from one of the plot's labels to the next
-VERDICT_STYLES: dict[Verdict, str] = {
+VERDICT_STYLES = {
     "within": "green",
     "below": "red",
     "above": "yellow",
     "none": "dim",
+    "unsettled": "yellow",
 }
+_TONE_STYLES = dict[str, str](GATE_STYLES.items()) | {"warning": "yellow", "none": "dim"}
+CELL_STYLES = {word: _TONE_STYLES[tone] for word, tone in tables.TONES.items()}
+
+
+def plain_table(screen: Screen, table: tables.Table) -> None:
+    """Nothing if it has no rows."""
+    if table.rows:
+        screen.blank()
+        columns = zip(table.headings, zip(*table.rows, strict=True), strict=True)
+        screen.table(
+            [
+                Column(
+                    screen.text(heading, "bold"),
+                    [screen.text(cell, CELL_STYLES.get(cell, "")) for cell in cells],
+                    widest=2 * NAME_WIDTH,
+                )
+                for heading, cells in columns
+            ]
+        )
 
 
 class Tables:
@@ -28,7 +48,11 @@ class Tables:
 
     def ranking(self) -> None:
         summary = self._summary
-        rows = wording.everyone(summary)
+        if summary.leaderboard and summary.reference is None:
+            plain_table(self._screen, tables.places(summary))
+            return
+        self._screen.blank()
+        rows = wording.scored(summary)
         left = [
             self._names(rows),
             self._figures(summary.outline.score_name, [numbers.score(r.index) for r in rows]),
@@ -48,7 +72,7 @@ class Tables:
 
     def evals(self) -> None:
         """Side by side while they fit, and then in further tables."""
-        rows = wording.everyone(self._summary)
+        rows = wording.scored(self._summary)
         names = self._names(rows)
         bands: list[list[Column]] = []
         for info in self._summary.suite.evals:
@@ -61,12 +85,7 @@ class Tables:
             self._screen.table(band)
 
     def drift(self) -> None:
-        rows = self._summary.endpoints
-        headings, cells = tables.drift(self._summary)
-        by_heading = zip(headings, zip(*cells, strict=True), strict=True)
-        # Without the names and the gates, which have their own styles here.
-        figures = [self._figures(heading, column) for heading, column in by_heading][1:-1]
-        self._screen.table([self._names(rows), *figures, self._gates(rows)])
+        plain_table(self._screen, tables.drift(self._summary))
 
     def _column(self, heading: str, cells: Sequence[Text], widest: int = WIDTH) -> Column:
         return Column(self._screen.text(heading, "bold"), cells, widest=widest)
@@ -89,7 +108,7 @@ class Tables:
     def _verdict(self, row: EndpointSummary) -> Text:
         if row is self._summary.reference:
             return Text()
-        return self._screen.text(row.verdict, VERDICT_STYLES[row.verdict])
+        return self._screen.text(wording.tone(row), VERDICT_STYLES[wording.tone(row)])
 
     def _gates(self, rows: Sequence[EndpointSummary]) -> Column:
         cells = [
@@ -101,12 +120,15 @@ class Tables:
         return self._column("gate", cells)
 
     def _dates(self, rows: Sequence[EndpointSummary]) -> Column:
-        dates = [numbers.day(row.date) + (" due" if row.due else "") for row in rows]
+        dates = [
+            numbers.day(row.date) + " due" * row.due + " dropped" * bool(wording.drop(row))
+            for row in rows
+        ]
         return self._column("date", [self._screen.text(date) for date in dates])
 
     def _eval_columns(self, name: str, rows: Sequence[EndpointSummary]) -> list[Column]:
         results = [row.evals.get(name) for row in rows]
-        scores = self._figures(name, [numbers.score(r.score if r else None) for r in results])
+        scores = self._figures(name, [wording.eval_score(row, name) for row in rows])
         if self._summary.reference is None or not self._summary.endpoints:
             return [scores]
         ratios = ["", *(wording.marked_ratio(r) if r else numbers.MISSING for r in results[1:])]
@@ -119,7 +141,9 @@ class Tables:
         cells = [
             self._screen.drawing(_bar(axis, width, None), "dim")
             if row is self._summary.reference
-            else self._screen.drawing(_bar(axis, width, row.ratio), VERDICT_STYLES[row.verdict])
+            else self._screen.drawing(
+                _bar(axis, width, row.ratio), VERDICT_STYLES[wording.tone(row)]
+            )
             for row in rows
         ]
         return Column(self._screen.drawing(_ruler(axis, width), "dim"), cells)

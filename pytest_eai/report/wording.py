@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 
 from pytest_eai.records.run import EvalInfo
 from pytest_eai.records.summary import (
@@ -10,6 +11,7 @@ from pytest_eai.records.summary import (
     EvalSummary,
     Gate,
     Spend,
+    Spread,
     Summary,
     Verdict,
 )
@@ -22,17 +24,16 @@ VERDICTS: dict[Verdict, str] = {
     "none": "no verdict",
 }
 # Shapes, so that a verdict reads without colour.
-MARKS: dict[Verdict, str] = {"within": "●", "below": "▼", "above": "▲", "none": "○"}
+MARKS = {"within": "●", "below": "▼", "above": "▲", "none": "○", "unsettled": "○"}
 GATES: dict[Gate, str] = {"pass": "PASS", "fail": "FAIL", "undecided": "UNDECIDED", "off": "off"}
-GATE_OUTCOMES: dict[Gate, str] = {
-    "pass": "passed",
-    "fail": "failed",
-    "undecided": "undecided",
-    "off": "not gated",
-}
+_OUTCOMES = {"pass": "passed", "fail": "failed", "undecided": "undecided", "off": "not gated"}
+_DRIFT_RESULTS = {"pass": "no difference", "fail": "differs", "undecided": "cannot tell"}
+_GRAVEST_FIRST: tuple[Gate, ...] = ("fail", "undecided", "off", "pass")
 
 SIMULATED = "These figures are simulated: they come from eai simulate and describe no real model."
 DUE = "due for a new run"
+DROPPED = "dropped"
+SPEED = "Speeds are medians over this run's own streamed replies, at its own load. They never gate."
 
 
 def tags(summary: Summary) -> list[str]:
@@ -40,6 +41,8 @@ def tags(summary: Summary) -> list[str]:
     shown = {
         "leaderboard": summary.leaderboard,
         f"build {summary.build}": summary.build is not None,
+        f"profile {summary.profile}": bool(summary.profile),
+        "no profile: default settings": summary.profile == "",
         "simulated": summary.simulated,
     }
     return [tag for tag, applies in shown.items() if applies]
@@ -49,13 +52,26 @@ def headline(summary: Summary) -> str:
     return " · ".join([summary.model, summary.outline.title, *tags(summary)])
 
 
+def fleet_tally(summaries: Sequence[Summary]) -> str:
+    gates = Counter(endpoint.gate for summary in summaries for endpoint in summary.endpoints)
+    tally = ", ".join(f"{gates[gate]} {_OUTCOMES[gate]}" for gate in _GRAVEST_FIRST if gates[gate])
+    models = numbers.counted(len(summaries), "model")
+    return f"{models}, {numbers.counted(gates.total(), 'endpoint')}: {tally}"
+
+
 def shows_scores(summary: Summary) -> bool:
-    return "scores" in summary.outline.sections
+    """Not where an earlier stage stopped every endpoint."""
+    stopped = [bool(each.stages) and not each.evals for each in summary.endpoints]
+    return "scores" in summary.outline.sections and not (stopped and all(stopped))
+
+
+def compares(summary: Summary) -> bool:
+    return summary.reference is not None and bool(summary.endpoints)
 
 
 def legend(summary: Summary) -> str:
     scale = "Scores are out of 100, ± a 95% interval."
-    if summary.reference is None or not summary.endpoints:
+    if not compares(summary):
         return scale
     return f"{scale} {MARKS['below']} {MARKS['above']}: significantly below, above the reference."
 
@@ -79,15 +95,7 @@ def run_remarks(summary: Summary) -> list[str]:
 
 
 def ranked(summary: Summary) -> list[EndpointSummary]:
-    """The highest ratio first; then those that have only an index; then the rest."""
-
-    def merit(endpoint: EndpointSummary) -> tuple[float, float]:
-        return (
-            endpoint.ratio.value if endpoint.ratio else -1,
-            endpoint.index.value if endpoint.index else -1,
-        )
-
-    return sorted(summary.endpoints, key=merit, reverse=True)
+    return sorted(summary.endpoints, key=lambda endpoint: endpoint.merit, reverse=True)
 
 
 def everyone(summary: Summary) -> list[EndpointSummary]:
@@ -95,23 +103,154 @@ def everyone(summary: Summary) -> list[EndpointSummary]:
     return [*([summary.reference] if summary.reference else []), *ranked(summary)]
 
 
+def scored(summary: Summary) -> list[EndpointSummary]:
+    """Without those that an earlier stage stopped."""
+    return [each for each in everyone(summary) if each.evals or not each.stages]
+
+
+def falls_short(summary: Summary, endpoint: EndpointSummary) -> bool:
+    """Whether it is gated or not."""
+    if endpoint.gate != "off":
+        return endpoint.gate == "fail"
+    drift = endpoint.drift if "distances" in summary.outline.sections else None
+    return (
+        endpoint.verdict == "below"
+        or (drift is not None and drift.gate == "fail")
+        or any(probe.status == "failed" for probe in endpoint.probes)
+        or any(stage.outcome == "fail" for stage in endpoint.stages)
+    )
+
+
+def needs_a_look(summary: Summary, endpoint: EndpointSummary) -> bool:
+    return endpoint.gate == "undecided" or falls_short(summary, endpoint)
+
+
+def gravity(summary: Summary, endpoint: EndpointSummary) -> tuple[bool, int, float]:
+    """Sorts what blocks a deploy first, and then the greatest loss."""
+    ratio = endpoint.ratio.value if endpoint.ratio else 0
+    return not needs_a_look(summary, endpoint), _GRAVEST_FIRST.index(endpoint.gate), ratio
+
+
+def gravest_first(summary: Summary) -> list[EndpointSummary]:
+    if summary.leaderboard:
+        return ranked(summary)
+    return sorted(summary.endpoints, key=lambda endpoint: gravity(summary, endpoint))
+
+
+def verdict(endpoint: EndpointSummary) -> str:
+    """In words that do not contradict its gate, which may go by more than the interval."""
+    failed = [stage.name for stage in endpoint.stages if stage.outcome == "fail"]
+    if failed and endpoint.verdict == "none":
+        return f"stopped at {failed[0]}"
+    if endpoint.gate == "undecided" and endpoint.verdict != "none":
+        return "needs more repeats" if endpoint.repeats_needed else "needs more evidence"
+    if endpoint.gate == "fail" and endpoint.verdict == "within":
+        return "below, task by task"
+    return VERDICTS[endpoint.verdict]
+
+
+def tone(endpoint: EndpointSummary) -> str:
+    """The colour and shape that go with `verdict`."""
+    if endpoint.gate == "undecided" and endpoint.verdict != "none":
+        return "unsettled"
+    fails = endpoint.gate == "fail" or any(stage.outcome == "fail" for stage in endpoint.stages)
+    return "below" if fails and endpoint.verdict != "above" else endpoint.verdict
+
+
 def standing(summary: Summary, endpoint: EndpointSummary) -> str:
     """An endpoint's result in one phrase."""
     if endpoint is summary.reference:
         return reference_origin(summary, endpoint)
-    if not shows_scores(summary):
+    if "scores" not in summary.outline.sections:
         is_distance = "distances" in summary.outline.sections
         return distance(endpoint.drift) if is_distance else probe_tally(endpoint)
-    verdict = VERDICTS[endpoint.verdict]
+    if endpoint.stages and not endpoint.evals and endpoint.gate == "undecided":
+        return "accuracy not measured"
     if endpoint.ratio is None:
-        return verdict
+        return place(summary, endpoint) or verdict(endpoint)
     evidence = []
     if endpoint.ratio.half_width is not None:
         evidence.append(f"95% interval {numbers.interval(endpoint.ratio)}")
     if endpoint.p_value is not None:
         evidence.append(numbers.p_value(endpoint.p_value))
-    phrase = f"{verdict}, at {numbers.percent(endpoint.ratio.value)} of the reference"
+    phrase = f"{verdict(endpoint)}, at {numbers.percent(endpoint.ratio.value)} of the reference"
     return f"{phrase} ({'; '.join(evidence)})" if evidence else phrase
+
+
+def place(summary: Summary, endpoint: EndpointSummary) -> str:
+    if endpoint.rank is None:
+        return ""
+    figure = f"{summary.outline.score_name} {numbers.score(endpoint.index)}"
+    return f"place {endpoint.rank.place}, with {figure}"
+
+
+def level_with(summary: Summary, endpoint: EndpointSummary) -> str:
+    """By their places, which take less room than names."""
+    level = endpoint.rank.level_with if endpoint.rank else ()
+    return numbers.ranges(e.rank.place for e in summary.endpoints if e.rank and e.name in level)
+
+
+def drop(endpoint: EndpointSummary) -> str:
+    if endpoint.rank is None or endpoint.rank.dropped is None:
+        return ""
+    before, latest = endpoint.rank.dropped
+    return (
+        f"From {numbers.score(before.index)} on {numbers.day(before.date)} to "
+        f"{numbers.score(latest.index)} on {numbers.day(latest.date)}, which is beyond noise."
+    )
+
+
+def deployment(endpoint: EndpointSummary) -> dict[str, str]:
+    """What was measured, as far as it is known: older runs and saved references lack some."""
+    facts = {
+        "host": endpoint.host,
+        "model": endpoint.served_model,
+        "API": endpoint.api,
+        "build": endpoint.build,
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def sent(endpoint: EndpointSummary, name: str) -> int:
+    """The attempts of one eval that were measured."""
+    rows = endpoint.evals[name].outcomes.values() if name in endpoint.evals else ()
+    return sum(outcome != "skipped" for row in rows for outcome in row)
+
+
+def tasks_asked(summary: Summary, info: EvalInfo) -> int:
+    """Fewer than the eval has, in a sample."""
+    results = filter(None, (each.evals.get(info.name) for each in summary.endpoints))
+    return max((len(result.outcomes) for result in results), default=0) or len(info.tasks)
+
+
+def eval_score(endpoint: EndpointSummary, name: str) -> str:
+    """A sample of the tasks that the reference solved has a size, but no score of its own."""
+    result = endpoint.evals.get(name)
+    if result and result.score is None and sent(endpoint, name):
+        return numbers.counted(sent(endpoint, name), "attempt")
+    return numbers.score(result.score if result else None)
+
+
+def first_token(spread: Spread | None) -> str:
+    if spread is None:
+        return numbers.MISSING
+    return f"{numbers.seconds(spread.median)} (p95 {numbers.seconds(spread.p95)})"
+
+
+def pace(spread: Spread | None) -> str:
+    if spread is None:
+        return numbers.MISSING
+    return f"{numbers.rate(spread.median)} (p95 {numbers.rate(spread.p95)})"
+
+
+def probed(summary: Summary) -> list[EndpointSummary]:
+    """The columns of the grid of probes."""
+    reference = [summary.reference] if summary.reference and summary.reference.probes else []
+    return [*reference, *gravest_first(summary)]
+
+
+def drift_result(endpoint: EndpointSummary) -> str:
+    return _DRIFT_RESULTS[endpoint.drift.gate if endpoint.drift else "undecided"]
 
 
 def distance(probed: DriftSummary | None) -> str:
@@ -142,7 +281,8 @@ def marked_ratio(result: EvalSummary) -> str:
 
 
 def dated(endpoint: EndpointSummary) -> str:
-    return numbers.day(endpoint.date) + (f", {DUE}" if endpoint.due else "")
+    marks = [DUE] * endpoint.due + [DROPPED] * bool(drop(endpoint))
+    return ", ".join([numbers.day(endpoint.date), *marks])
 
 
 def eval_repeats(info: EvalInfo, endpoint: EndpointSummary) -> str:
@@ -152,19 +292,6 @@ def eval_repeats(info: EvalInfo, endpoint: EndpointSummary) -> str:
         return "not run"
     own = "" if result.repeats == info.repeats else f" (the suite has {info.repeats})"
     return f"{result.repeats}{own}"
-
-
-def tally(summary: Summary) -> str:
-    """The whole result in a sentence."""
-    if not summary.endpoints:
-        return "Only the reference was measured."
-    if not shows_scores(summary):
-        counts = Counter(GATE_OUTCOMES[endpoint.gate] for endpoint in summary.endpoints)
-    else:
-        verdicts = [endpoint.verdict for endpoint in ranked(summary)]
-        counts = Counter("without a verdict" if v == "none" else VERDICTS[v] for v in verdicts)
-    parts = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
-    return f"{numbers.counted(len(summary.endpoints), 'endpoint')}: {parts}."
 
 
 def probe_tally(endpoint: EndpointSummary) -> str:

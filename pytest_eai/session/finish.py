@@ -9,18 +9,19 @@ import pytest
 from pytest_eai.planning.options import Options
 from pytest_eai.records.errors import ExitStatus, StoreError
 from pytest_eai.records.run import REFERENCE, Run
-from pytest_eai.records.summary import Summary
+from pytest_eai.records.summary import Decision, Summary
 from pytest_eai.records.words import listed
 from pytest_eai.report.junit import Case, probe_cases, verdict_cases
 from pytest_eai.report.text import one_line
 from pytest_eai.session.cases import log_cases
-from pytest_eai.session.ending import exit_status, status_of_gates, worst
+from pytest_eai.session.ending import exit_status, note_measured, status_of_gates, worst
 from pytest_eai.session.items import labelled
+from pytest_eai.session.last_words import next_command, overruling, store_option
 from pytest_eai.session.measuring import Measuring
 from pytest_eai.session.model_run import ModelRun
 from pytest_eai.session.outputs import Outputs
 from pytest_eai.session.reporter import Reporter
-from pytest_eai.session.terminal import write_block, write_sentence
+from pytest_eai.session.terminal import terminal_of, write_block, write_sentence
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class Finish:
         self._is_fleet = measuring.parts[0].label is not None
         self._summaries: list[Summary] = []
         self._closing_words: list[str] = []
+        self._measured = ExitStatus.UNDECIDED
+        self._failed_tests = 0
+        self._saving: Decision | None = None
+        self._is_resumable = False
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -81,23 +86,25 @@ class Finish:
         stopped = self._measuring.stop(self._reason_for_stopping(session))
         if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
-        endings = []
+        endings, folder = [], store_option(session.config, self._options.directory)
         for part, run in zip(self._measuring.parts, stopped, strict=True):
             self._reporter.report_the_rest(part)
             run = self._reporter.fill(run, part.label)
-            self._summaries.append(summary := summarize(run))
+            summary = replace(self._measuring.with_examples(summarize(run), part), directory=folder)
+            self._summaries.append(summary)
             endings.append(_Ending(part, run, summary, *self._verdicts(run, summary)))
-        self._outputs.write_reports(self._options, self._summaries, fleet=self._is_fleet)
-        status = worst(ending.status for ending in endings)
-        if self._outputs.problems and status == ExitStatus.PASSED:
-            status = ExitStatus.UNDECIDED
+        self._measured = worst(ending.status for ending in endings)
+        self._failed_tests = session.testsfailed
+        session.exitstatus = exit_status(session, self._measured, by_signal=self._by_signal)
+        self._write_reports(session)
+        if self._outputs.problems:
+            self._withhold_a_pass(session)
         self._end_in_store(endings)
 
-        session.exitstatus = exit_status(session, status, by_signal=self._by_signal)
-        for ending in endings:
+        for ending, summary in zip(endings, self._summaries, strict=True):
             label = ending.part.label
             log_cases(session, (replace(c, name=labelled(c.name, label)) for c in ending.cases))
-            session.config.hook.pytest_eai_summary(summary=ending.summary)
+            session.config.hook.pytest_eai_summary(summary=summary)
 
     @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
     def pytest_junit_on_a_full_disk(self, session: pytest.Session) -> Generator[None, None, None]:
@@ -106,21 +113,46 @@ class Finish:
             yield
         except OSError as error:
             self._outputs.problems.append(f"pytest could not write a report: {error}")
-            session.exitstatus = session.exitstatus or ExitStatus.UNDECIDED
+            self._withhold_a_pass(session)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
+    def pytest_after_its_own_last_line(
+        self, session: pytest.Session
+    ) -> Generator[None, None, None]:
+        from pytest_eai.report.terminal import terminal_ending
+
+        yield
+        if self._summaries and (terminal := terminal_of(session.config)):
+            parts, summaries = self._measuring.parts, self._summaries
+            command = next_command(session.config, parts, summaries, resume=self._is_resumable)
+            write_block(terminal, terminal_ending(summaries, command, color=terminal.hasmarkup))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        from pytest_eai.report.fleet import fleet_report
         from pytest_eai.report.terminal import terminal_report
 
-        color = terminalreporter.hasmarkup
-        reports = [terminal_report(summary, color=color) for summary in self._summaries]
-        if reports and self._is_fleet:
-            reports.append(fleet_report(self._summaries, color=color))
-        write_block(terminalreporter, "\n".join(reports))
+        if self._summaries:
+            color, whole = terminalreporter.hasmarkup, terminalreporter.verbosity > 0
+            write_block(
+                terminalreporter, terminal_report(self._summaries, color=color, whole=whole)
+            )
         for problem in dict.fromkeys(self._outputs.problems):
             write_sentence(terminalreporter, problem, red=True)
         for words in self._closing_words:
             write_sentence(terminalreporter, words, bold=True)
+
+    def _write_reports(self, session: pytest.Session) -> None:
+        problems = self._outputs.problems
+        said = overruling(session.exitstatus, self._measured, self._failed_tests, problems)
+        self._summaries = [replace(s, overruled=said or self._saving) for s in self._summaries]
+        self._outputs.write_reports(self._options, self._summaries, fleet=self._is_fleet)
+
+    def _withhold_a_pass(self, session: pytest.Session) -> None:
+        """A file is missing, so those that could be written must not say PASS."""
+        if self._summaries and not session.exitstatus:
+            session.exitstatus = ExitStatus.UNDECIDED
+            note_measured(session.config, ExitStatus.UNDECIDED)
+            self._write_reports(session)
+        session.exitstatus = session.exitstatus or ExitStatus.UNDECIDED
 
     def _reason_for_stopping(self, session: pytest.Session) -> str:
         if self._ran_to_the_end:
@@ -141,7 +173,7 @@ class Finish:
             self._outputs.write_reference(path, run)
             problem = " ".join(self._outputs.problems)
         words = f"The reference was not saved. {problem}" if problem else f"Saved {path}"
-        self._closing_words.append(words)
+        self._saving = Decision("undecided" if problem else "pass", words)
         case = Case(name, "error" if problem else "passed", one_line(words), {"gate": "off"})
         return [case], ExitStatus.UNDECIDED if problem else ExitStatus.PASSED
 
@@ -173,6 +205,7 @@ class Finish:
                 if not ending.is_whole:
                     incomplete.append(log.id)
         if resumable and not is_finished:
+            self._is_resumable = self._measured != ExitStatus.FAILED
             self._closing_words.append(
                 f"{_runs_are(resumable)} unfinished. Add --eai-resume to the same command to go "
                 "on: it sends only what is missing or errored."

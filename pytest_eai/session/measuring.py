@@ -5,7 +5,7 @@ A fleet's models run side by side. They share the store, the workers, the judge 
 
 import pickle
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,13 +16,15 @@ from pytest_eai.dispatch.background import BackgroundLoop
 from pytest_eai.dispatch.budget import Purse
 from pytest_eai.dispatch.dispatcher import Dispatcher
 from pytest_eai.planning.options import Options
-from pytest_eai.records.errors import UsageError
+from pytest_eai.records.errors import EaiError, UsageError
 from pytest_eai.records.run import Run
+from pytest_eai.records.summary import Summary
 from pytest_eai.session.items import Conclusion
 from pytest_eai.session.model_run import ModelRun
 from pytest_eai.session.progress import ProgressDisplay, joined
 from pytest_eai.session.reporter import conclusion_of
 from pytest_eai.session.usage import as_usage_errors
+from pytest_eai.store.examples import with_examples
 from pytest_eai.store.store import Store
 
 
@@ -104,6 +106,13 @@ class Measuring:
     def stop(self, reason: str) -> list[Run]:
         self._display.close()
         return [part.stop(reason) for part in self.parts]
+
+    def with_examples(self, summary: Summary, part: ModelRun) -> Summary:
+        """A report is worth more than its examples, so a store that has failed costs only those."""
+        endpoints = {target.endpoint.name: target.endpoint for target in part.plan.targets}
+        with suppress(EaiError):
+            summary = with_examples(summary, self._store, self._options.directory, endpoints)
+        return summary
 
     def _begin(self, part: ModelRun, wake: Callable[[], None]) -> None:
         plan, options = part.plan, self._options

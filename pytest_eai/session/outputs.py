@@ -73,7 +73,7 @@ class Outputs:
         if options.markdown:
             from pytest_eai.report.markdown_report import markdown_report
 
-            self._write(options.markdown, "\n".join(map(markdown_report, summaries)))
+            self._write(options.markdown, markdown_report(summaries))
         if options.html:
             from pytest_eai.report.html_report import html_report
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_eai.records.attempt import AttemptKey, AttemptResult
+from pytest_eai.records.attempt import NOT_NEEDED, AttemptKey, AttemptResult
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.report.text import printable
 from pytest_eai.session.items import Conclusion, item_name
@@ -47,6 +47,8 @@ class Reporter:
         """Counts attempts by outcome. Only -v prints a line for each: progress has its own."""
         if not (outcome := vars(report).get("eai_outcome")):
             return None
+        if str(dict(report.user_properties).get("problem")).startswith(NOT_NEEDED):
+            return "", "", ""
         if self._config.get_verbosity(pytest.Config.VERBOSITY_TEST_CASES) <= 0:
             return outcome, "", ""
         return outcome, "", (outcome.upper(), {_COLORS.get(outcome, "yellow"): True})

@@ -104,7 +104,9 @@ def _without_requests(probes: ProbeSet) -> ProbeSet:
         for each in probes.results
     )
     samples = {name: replace(each, request={}, curl="") for name, each in probes.samples.items()}
-    return replace(probes, results=results, samples=samples)
+    return replace(
+        probes, results=results, samples=samples, first_token_seconds=(), tokens_per_second=()
+    )
 
 
 def _saved_eval(info: EvalInfo, reference: Measurement) -> SavedEval:

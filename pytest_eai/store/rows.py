@@ -76,9 +76,12 @@ def current_measurement(database: Database, run_id: int | None, endpoint: str) -
     return row
 
 
-def read_results(database: Database, measurement: int | None) -> list[AttemptResult]:
-    sql = "SELECT result FROM attempts WHERE measurement = ? ORDER BY id"
-    tries = (loads(AttemptResult, text) for (text,) in database.execute(sql, measurement))
+def read_results(
+    database: Database, measurement: int | None, ids_from: str = ""
+) -> list[AttemptResult]:
+    """Only those whose ids begin with `ids_from`."""
+    sql = "SELECT result FROM attempts WHERE measurement = ? AND instr(key, ?) = 1 ORDER BY id"
+    tries = (loads(AttemptResult, text) for (text,) in database.execute(sql, measurement, ids_from))
     return list({result.key: result for result in tries}.values())
 
 

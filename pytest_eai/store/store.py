@@ -6,10 +6,10 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from pytest_eai.records.attempt import AttemptResult
+from pytest_eai.records.attempt import AttemptKey, AttemptResult
 from pytest_eai.records.errors import StoreError
 from pytest_eai.records.reply import Exchange
-from pytest_eai.records.run import Measurement, Run, SuiteInfo
+from pytest_eai.records.run import REFERENCE, Measurement, Run, SuiteInfo
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.task import Grade, Judgement, JudgeQuestion, Task
 from pytest_eai.store import rows
@@ -181,8 +181,14 @@ class Store:
         return run
 
     def attempt(self, attempt_id: str, run_id: int | None = None) -> StoredAttempt | None:
-        """An attempt's last try in the given run, or else in the latest run that has it."""
+        """An attempt's last try in the run that its id ends with (`@7`), or in the given one, or
+        else in the latest run that has it."""
         database = self._database
+        key, _, number = attempt_id.rpartition("@")
+        if key and number.isdecimal():
+            if run_id not in (None, int(number)):
+                raise StoreError(f"That id is of run {number}, and not of run {run_id}.")
+            attempt_id, run_id = key, int(number)
         with database.reading():
             if run_id is not None:
                 self._header(run_id)
@@ -216,6 +222,20 @@ class Store:
                 set_aside=measurement != current,
                 earlier=tuple(loads(AttemptResult, t[3]) for t in tries if t[0] == found_in),
             )
+
+    def results_of_the_reference(self, run: Run, key: AttemptKey) -> list[AttemptResult]:
+        """On the same task as another endpoint's attempt."""
+        if run.reference is None or key.endpoint == REFERENCE:
+            return []
+        with self._database.reading():
+            if run.reference.saved_in:
+                results = list(rows.read_measurement(self._database, run, run.reference).results)
+            else:
+                row = rows.current_measurement(self._database, run.id, REFERENCE)
+                results = rows.read_results(
+                    self._database, row, f"{REFERENCE}/{key.eval}/{key.task}"
+                )
+        return [r for r in results if r.key[1:3] == key[1:3] and r.outcome != "skipped"]
 
     def latest_measurement(self, model: str, suite: SuiteInfo) -> Measurement | None:
         """For forecasts: the recent measurement that answered most of this suite's tasks. Among

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta, timezone
 
 from pytest_eai.records.errors import UsageError
-from pytest_eai.records.run import EvalInfo, GateRules, Measurement, Run, SuiteInfo
+from pytest_eai.records.run import REFERENCE, EvalInfo, GateRules, Measurement, Run, SuiteInfo
 from pytest_eai.records.summary import EndpointSummary, PastResult, Summary
 from pytest_eai.records.words import counted, listed
 from pytest_eai.scoring import index
 from pytest_eai.scoring.eval_results import results_of
 from pytest_eai.scoring.obstacles import obstacles_in
+from pytest_eai.summary.ranks import with_ranks
 from pytest_eai.summary.summarize import summarize
 
 _ROLE_RANK = {"smoke": 0, "custom": 1, "index": 2}
@@ -55,18 +56,29 @@ def leaderboard(runs: Sequence[Run], *, now: datetime, max_age_days: float | Non
     kept = _without_simulated(entries)
     current = max(kept, key=_currency).run
     suite = current.suite
-    reference = _latest([entry for entry in kept if entry.is_reference], suite)
     by_name = defaultdict(list)
     for entry in kept:
-        if not entry.is_reference:
-            by_name[entry.measurement.name].append(entry)
-    endpoints = tuple(filter(None, (_latest(own, suite) for own in by_name.values())))
-    blend = Run(current.model, suite, reference, endpoints, judge_price=current.judge_price)
-    summary = summarize(replace(blend, expects_reasoning=current.expects_reasoning), now)
+        by_name[entry.measurement.name].append(entry)
+    chosen = {name: _best_by_eval(own, suite) for name, own in by_name.items()}
+    blends = {name: _blended(own) for name, own in chosen.items() if own}
+    reference = blends.pop(REFERENCE, None)
+    blend = Run(
+        current.model,
+        suite,
+        reference,
+        tuple(blends.values()),
+        judge_price=current.judge_price,
+        expects_reasoning=current.expects_reasoning,
+        profile=current.profile,
+    )
+    summary = summarize(blend, now)
 
     def ranked(row: EndpointSummary, own: Sequence[_Entry]) -> EndpointSummary:
+        runs = {name: entry.run.id for name, entry in chosen[row.name].items()}
         return replace(
             row,
+            evals={name: replace(each, run_id=runs.get(name)) for name, each in row.evals.items()},
+            build=next(iter(chosen[row.name].values())).build[0],
             # A reason beside a verdict is about the gate, and there is none here.
             reason=row.reason if row.verdict == "none" else None,
             history=_history(own, suite, reference),
@@ -76,7 +88,7 @@ def leaderboard(runs: Sequence[Run], *, now: datetime, max_age_days: float | Non
     return replace(
         summary,
         reference=summary.reference and ranked(summary.reference, ()),
-        endpoints=tuple(ranked(row, by_name[row.name]) for row in summary.endpoints),
+        endpoints=with_ranks([ranked(row, by_name[row.name]) for row in summary.endpoints]),
         remarks=(*summary.remarks, *_remarks(len(entries) - len(kept), kept, blend)),
         leaderboard=True,
     )
@@ -120,15 +132,18 @@ def _latest_build(entries: Sequence[_Entry], suite: SuiteInfo) -> list[_Entry]:
     return [entry for entry in current if entry.build == latest.build]
 
 
-def _latest(entries: Sequence[_Entry], suite: SuiteInfo) -> Measurement | None:
-    """The best entry for each eval, as one measurement that is as old as its oldest part."""
+def _best_by_eval(entries: Sequence[_Entry], suite: SuiteInfo) -> dict[str, _Entry]:
     chosen = {}
     of_the_build = _latest_build(entries, suite)
     for info in suite.evals:
         if alike := [entry for entry in of_the_build if _is_current(entry, suite, info)]:
             chosen[info.name] = _best(alike, info)
-    if not chosen:
-        return None
+    return chosen
+
+
+def _blended(by_eval: dict[str, _Entry]) -> Measurement:
+    """One measurement, as old as its oldest part."""
+    chosen = {name: entry.measurement for name, entry in by_eval.items()}
     return replace(
         max(chosen.values(), key=lambda part: part.date),
         date=min(part.date for part in chosen.values()),
@@ -138,10 +153,10 @@ def _latest(entries: Sequence[_Entry], suite: SuiteInfo) -> Measurement | None:
     )
 
 
-def _best(entries: Sequence[_Entry], info: EvalInfo) -> Measurement:
+def _best(entries: Sequence[_Entry], info: EvalInfo) -> _Entry:
     ranked = sorted(entries, key=lambda entry: _merit(entry, info), reverse=True)
     usable = (entry for entry in ranked if not _is_passed_over(entry, info))
-    return next(usable, ranked[0]).measurement
+    return next(usable, ranked[0])
 
 
 def _merit(entry: _Entry, info: EvalInfo) -> tuple[date, int, int, datetime]:
@@ -168,9 +183,8 @@ def _history(
                 then = reference
             pairings = [index.pair(info, entry.measurement, then) for info in suite.evals]
             found = index.compare(pairings, GateRules())
-            history.append(
-                PastResult(entry.measurement.date, entry.run.build, found.ratio, found.verdict)
-            )
+            date, build = entry.measurement.date, entry.run.build
+            history.append(PastResult(date, build, found.ratio, found.verdict, found.index))
     return tuple(sorted(history, key=lambda past: past.date))
 
 

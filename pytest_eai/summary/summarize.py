@@ -1,7 +1,9 @@
 """From a run's raw results to the one value that every report is rendered from."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
+from itertools import islice
 
 from pytest_eai.checks.base import Check
 from pytest_eai.checks.drift.compare import compare_drift
@@ -9,19 +11,22 @@ from pytest_eai.checks.scan.verdict import judge_scan
 from pytest_eai.checks.table import new_check
 from pytest_eai.diagnosis.notes import diagnose
 from pytest_eai.records.run import Measurement, Run
-from pytest_eai.records.summary import DriftSummary, EndpointSummary, Spend, Summary
+from pytest_eai.records.summary import DriftSummary, EndpointSummary, Note, Spend, Summary
 from pytest_eai.records.words import sentence
 from pytest_eai.scoring.agreement import regraded
 from pytest_eai.scoring.comparison import Comparison, obstacles_of
 from pytest_eai.scoring.eval_results import EvalResults, results_of
 from pytest_eai.scoring.obstacles import FIXED_BY_RESUMING
+from pytest_eai.scoring.speed import dollars_per_task, speed_of
 from pytest_eai.scoring.spend import judge_spend_of, spend_of
+from pytest_eai.scoring.worst_tasks import trailing_tasks
 from pytest_eai.summary.remarks import endpoint_remarks, run_remarks
 
 SAME_AS_REFERENCE = (
     "The reference has the same URL, model and settings as this endpoint, so comparing them shows "
     "nothing. Name another deployment as the reference."
 )
+_MISSED_SHOWN = 3
 
 
 def summarize(run: Run, now: datetime | None = None) -> Summary:
@@ -62,6 +67,8 @@ def describe(
     """Adds the diagnosis, and what is known of the endpoint, to a comparison."""
     notes, gap = diagnose(measurement, comparison.pairings, comparison.ratio, drift)
     scan = judge_scan(measurement, reference)
+    costliest = max(gap, key=lambda part: part.loss).cause if gap else "unexplained"
+    is_a_riddle = comparison.verdict == "below" and costliest == "unexplained"
     return EndpointSummary(
         name=measurement.name,
         date=measurement.date,
@@ -87,8 +94,23 @@ def describe(
         unfinished=_is_unfinished(comparison),
         stages=comparison.stages,
         probes=scan.probes,
+        host=measurement.host,
+        served_model=measurement.served_model,
         api=measurement.api,
+        attempts=sum(result.outcome != "skipped" for result in measurement.results),
+        stopped=None if measurement.stopped_early else measurement.stopped,
+        missed=_missed(measurement, reference, notes) if is_a_riddle else (),
+        speed=speed_of(measurement),
+        dollars_per_task=dollars_per_task(measurement),
     )
+
+
+def _missed(
+    endpoint: Measurement, reference: Measurement | None, notes: Sequence[Note]
+) -> tuple[str, ...]:
+    told = {attempt for note in notes for attempt in note.attempts}
+    unexplained = (str(t.example) for t in trailing_tasks(endpoint, reference) if not t.signs)
+    return tuple(islice((each for each in unexplained if each not in told), _MISSED_SHOWN))
 
 
 def _is_unfinished(comparison: Comparison) -> bool:
@@ -120,7 +142,7 @@ def _endpoint_summary(
     if endpoint.given_up and comparison.gate == "pass":
         reason = f"Its results would pass, but it is gone. {sentence(endpoint.stopped or '')}"
         comparison = replace(comparison, gate="undecided", reason=reason, unfinished=True)
-    summary = describe(check, endpoint, comparison, drift, run.reference)
+    summary = replace(describe(check, endpoint, comparison, drift, run.reference), build=run.build)
     return _against_itself(summary) if endpoint.same_as_reference else summary
 
 

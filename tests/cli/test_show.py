@@ -1,5 +1,6 @@
 import sys
 from dataclasses import replace
+from importlib.metadata import version
 
 import pytest
 
@@ -62,14 +63,14 @@ def test_an_endpoint_is_shown_by_the_tasks_it_trails_on_most(store, show):
     rows = rows_of(show("staging"))
     assert rows[0] == "staging, run 1 of m: trails the reference on 6 tasks."
     assert rows[3:9] == [
-        "staging/exam/t7/1 0/3 3/3",
-        "staging/facts/t7/2 0/3 3/3 cut",
-        "staging/exam/t6/2 1/3 3/3",
-        "staging/facts/t6/2 1/3 3/3",
-        "staging/exam/t8/1 0/3 1/3",
-        "staging/facts/t8/1 0/3 1/3",
+        "staging/exam/t7/1@1 0/3 3/3",
+        "staging/facts/t7/2@1 0/3 3/3 cut",
+        "staging/exam/t6/2@1 1/3 3/3",
+        "staging/facts/t6/2@1 1/3 3/3",
+        "staging/exam/t8/1@1 0/3 1/3",
+        "staging/facts/t8/1@1 0/3 1/3",
     ]
-    assert "eai show staging/exam/t7/1 --run 1 --eai-dir " in rows[-1]
+    assert "eai show staging/exam/t7/1@1 --eai-dir " in rows[-1]
     assert rows_of(show("other"))[0] == "other, run 2 of m: missed attempts at 4 tasks."
 
 
@@ -141,3 +142,20 @@ def test_what_is_not_there_is_named(log, show, words, message):
 
 def test_a_missing_store_is_named(show):
     assert "There is no store in" in show(status=4)
+
+
+def test_reading_leaves_the_store_as_it_is(store, show, folder):
+    record(store, run(measured()))
+    store.close()
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    for path in (folder, *before):
+        path.chmod(0o555)
+    assert "staging" in show("1")
+    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
+    folder.chmod(0o755)
+
+
+def test_the_version_is_the_packages(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert version("pytest-eai") in capsys.readouterr().out

@@ -52,6 +52,6 @@ def test_preflight_catches_silent_truncation(tmp_path):
         status, output = run_plugin(tmp_path, "--eai-preflight", "--junitxml=junit.xml", quiet=True)
 
     assert status == 1, output
-    assert "silent truncation: 256 prompt tokens" in " ".join(output.split()), output
+    assert "Silent truncation: 256 prompt tokens" in " ".join(output.split()), output
     (failure,) = ElementTree.parse(tmp_path / "junit.xml").iter("failure")
     assert "silent truncation" in failure.text

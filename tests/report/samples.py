@@ -4,6 +4,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 from pytest_eai.checks.table import new_check
+from pytest_eai.records.drift import Fork
+from pytest_eai.records.examples import Example
 from pytest_eai.records.probes import ProbeResult
 from pytest_eai.records.run import EvalInfo, SuiteInfo, TaskInfo
 from pytest_eai.records.settings import Settings
@@ -16,9 +18,12 @@ from pytest_eai.records.summary import (
     Note,
     PastResult,
     Slice,
+    Speed,
     Spend,
+    Spread,
     Summary,
 )
+from pytest_eai.summary.ranks import with_ranks
 
 NOW = datetime(2026, 3, 14, 12, tzinfo=timezone.utc)
 REPEATS = {"bfcl": 3, "hle": 10, "aa-lcr": 25}
@@ -183,9 +188,23 @@ def leaderboard(count):
             for week, ratio in enumerate([*ratios, Figure(value, 0.027)])
         )
         name = f"provider-{number:02}"
-        return endpoint(name, value, gate="off", date=date, due=number > 10, history=history)
+        speed = Speed(Spread(0.4, 1.2, 90), Spread(40.0 + 20 * number, 900, 90))
+        known = {"history": history, "speed": speed, "dollars_per_task": 0.002 * (number + 1)}
+        return endpoint(name, value, gate="off", date=date, due=number > 10, **known)
 
-    return summary(*map(entry, range(count)), leaderboard=True, build=None)
+    return summary(*with_ranks(list(map(entry, range(count)))), leaderboard=True, build=None)
+
+
+def with_examples(summary, length=40):
+    """Each attempt that its notes name, in a run of its own number."""
+    summary, examples = replace(summary, run_id=7), {}
+    request = {"messages": [{"role": "user", "content": "Weather in Lima? " * length}]}
+    ours, theirs = (f'call: weather {{"days": {days}}}' + " word" * length for days in ('"5"', 5))
+    for endpoint in summary.endpoints:
+        for attempt in (each for note in endpoint.notes for each in note.attempts):
+            key = summary.attempt_id(endpoint, attempt)
+            examples[key] = Example(request, ours, CURL * (length // 40), "req-81", theirs, key)
+    return replace(summary, examples=examples)
 
 
 def written_by_others(text):
@@ -198,11 +217,14 @@ def written_by_others(text):
         name=text,
         reason=text,
         notes=(Note("user", text, (text,)),),
-        drift=drifted(text=text, reason=text),
+        drift=drifted(text=text, reason=text, forks=(Fork(text, text, text, text),)),
+        host=text,
+        served_model=text,
         repeats_needed={text: 4},
         history=(PastResult(NOW, text, Figure(0.9, 0.1), "within"),) * 2,
         **shared,
     )
+    request = {"messages": [{"role": text, "content": text}], "tools": [text], text: text}
     return summary(
         theirs,
         model=text,
@@ -210,6 +232,7 @@ def written_by_others(text):
         suite=replace(suite([text], "custom"), name=text, version=f"{text}2"),
         reference=reference(setup={text: text}, saved_in=text, **shared),
         remarks=(text,),
+        examples={text: Example(request, text, text, text, text, text, text, text)},
     )
 
 
@@ -219,6 +242,7 @@ def shapes():
     alone = endpoint("alone", ratio=None, verdict="none", gate="undecided", gap=())
     return {
         "usual": summary(),
+        "examples": with_examples(summary()),
         "simulated": summary(simulated=True),
         "drift": drift_run(),
         "preflight": preflight(probed("it", "passed", "failed", "excused"), probed("mute")),

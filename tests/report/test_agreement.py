@@ -24,8 +24,8 @@ def html_text(summary):
 
 
 RENDERERS = {
-    "terminal": lambda summary: terminal_report(summary, color=False, encoding="utf-8"),
-    "markdown": lambda summary: markdown_report(summary).replace("`", ""),
+    "terminal": lambda summary: terminal_report([summary], color=False, encoding="utf-8"),
+    "markdown": lambda summary: markdown_report([summary]).replace("`", ""),
     "html": html_text,
     "junit": lambda summary: " ".join(case.message for case in verdict_cases(summary)),
 }

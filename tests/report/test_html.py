@@ -2,12 +2,14 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from pytest_eai.report.files import write_report
 from pytest_eai.report.html_report import html_report
+from pytest_eai.report.text import one_line
 from tests.report import samples
 
 SHAPES = samples.shapes()
@@ -18,6 +20,23 @@ VIEWS = [(320, "screen"), (720, "screen"), (900, "screen"), (A4_PIXELS, "print")
 SPILLING = """() => [...document.querySelectorAll("html, .card, .row > :not(.plot), td, dd")]
     .filter(element => element.scrollWidth > element.clientWidth + 1)
     .map(element => element.className || element.tagName)"""
+LINKS = """() => [...document.querySelectorAll(":is(.name, th) a")].map(link => [
+    link.innerText, document.querySelector(link.hash).querySelector("h3")?.innerText ?? "reference"
+])"""
+BROKEN_NUMBERS = r"""() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
+    while (texts.nextNode()) {
+        if (texts.currentNode.parentElement.closest("code, pre")) continue;
+        for (const found of texts.currentNode.data.matchAll(/\d[\d.,]*%?(\s±[\d.]+)?/g)) {
+            const range = document.createRange();
+            range.setStart(texts.currentNode, found.index);
+            range.setEnd(texts.currentNode, found.index + found[0].length);
+            const lines = new Set([...range.getClientRects()].map(box => box.top));
+            if (lines.size > 1) broken.push(found[0]);
+        }
+    }
+    return broken;
+}"""
 TEXT_COLOURS = """() => [...document.querySelectorAll("h1, small, .verdict, .title")]
     .map(element => getComputedStyle(element).color)"""
 
@@ -65,7 +84,7 @@ def test_it_loads_nothing_and_fits_a_phone_a_desk_and_paper(page, show, shape):
 
 
 def test_others_text_stays_text(page, show):
-    show(samples.written_by_others("plain"))
+    show(samples.written_by_others("plain text"))
     elements = page.locator("*").count()
     show(SHAPES["hostile"])
     assert page.locator("*").count() == elements
@@ -125,3 +144,63 @@ def test_a_leaderboard_shows_history_and_what_is_due(page, show):
     assert due.locator(".name b").all_inner_texts() == ["provider-11"]
     dates = page.locator(".history").first.locator(".name b").all_inner_texts()
     assert dates == ["2026-03-14", "2026-03-07", "2026-02-28", "2026-02-21"]
+
+
+def test_the_keyboard_leads_from_the_decision_to_a_marked_example_and_its_command(page, show):
+    show(SHAPES["examples"])
+    assert page.inner_text("body").startswith("FAIL: capped is at 83.2% of the reference")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    card = page.locator(":target")
+    assert card.locator("h3").inner_text() == "capped"
+    example = card.locator(".example[open]")
+    assert example.locator(".fail mark").all_inner_texts() == ['"5"']
+    assert "req-81" in example.inner_text()
+    assert "Weather in Lima?" not in example.inner_text()
+    for key in ("Tab", "Tab", "Enter", "Tab", "Tab", "Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    assert "Weather in Lima?" in example.inner_text()
+    assert example.locator(".command").inner_text() == samples.CURL
+
+
+@pytest.mark.parametrize("shape", ["usual", "drift", "preflight", "long-names"])
+def test_every_name_links_to_its_own_details(page, show, shape):
+    show(SHAPES[shape])
+    links = page.evaluate(LINKS)
+    assert {name for name, _ in links} >= {one_line(e.name) for e in SHAPES[shape].endpoints}
+    assert [name for name, heading in links if one_line(heading) != name] == []
+
+
+@pytest.mark.parametrize("shape", ["usual", "drift", "one"])
+def test_no_number_breaks_across_lines(page, show, shape):
+    show(SHAPES[shape])
+    for width, _ in VIEWS:
+        page.set_viewport_size({"width": width, "height": 800})
+        assert (width, page.evaluate(BROKEN_NUMBERS)) == (width, [])
+
+
+def test_a_leaderboard_plots_accuracy_against_price_and_speed(page, show):
+    show(samples.leaderboard(3))
+    for title, values in (("price", [2, 4, 6]), ("speed", [40, 60, 80])):
+        plot = page.locator(".scatter", has_text=f"Accuracy against {title}")
+        boxes = [dot.bounding_box() for dot in plot.locator(".dot").all()]
+        ticks = {t.inner_text(): t.bounding_box() for t in plot.locator(".across").all()}
+        for box, value in zip(boxes, values, strict=True):
+            tick = ticks[str(value)]
+            assert box["x"] + box["width"] / 2 == pytest.approx(
+                tick["x"] + tick["width"] / 2, abs=1
+            )
+        assert boxes[0]["y"] < boxes[1]["y"] < boxes[2]["y"]
+
+
+def test_twenty_broken_endpoints_stay_under_two_megabytes():
+    def broken(name):
+        ids = [tuple(f"{name}/hle/{code}/{n}" for n in range(3)) for code in range(6)]
+        notes = tuple(replace(samples.capped().notes[0], attempts=each) for each in ids)
+        return replace(samples.capped(), name=name, notes=notes)
+
+    summary = samples.summary(*(broken(f"it{n}") for n in range(20)))
+    report = html_report([samples.with_examples(summary, length=300)])
+    assert len(report.encode()) < 2_000_000
+    assert "it19/hle/5/2@7" in report
+    assert report.count("Send it again with curl") >= 20 * 6

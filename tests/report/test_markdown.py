@@ -17,7 +17,7 @@ FRAGMENTS = [*"`*_~|\\[]()<>!#@$&:-+=.1a \n", "```", "---", "1. ", "www.", "GH-1
 
 
 def parsed(summary):
-    return PARSER.parse(markdown_report(summary))
+    return PARSER.parse(markdown_report([summary]))
 
 
 def structure(tokens):
@@ -41,7 +41,7 @@ def test_every_endpoint_has_a_table_cell_and_a_heading(shape):
 
 
 def test_ordinary_text_needs_no_escapes():
-    report = markdown_report(samples.summary())
+    report = markdown_report([samples.summary()])
     assert "| capped | 46.8 ±0.8 | 83.2% ±2.4 | ▼ significantly below | FAIL |" in report
     assert "temperature: 0.6; top_p: not sent" in report
     assert "\\" not in report

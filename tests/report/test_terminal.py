@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from pytest_eai.records.probes import ProbeResult
-from pytest_eai.report.terminal import terminal_report
+from pytest_eai.report.terminal import ONE_SCREEN, terminal_report
 from tests.report import samples
 
 SHAPES = samples.shapes()
 
 
 def plain(summary, encoding="utf-8"):
-    return terminal_report(summary, color=False, encoding=encoding)
+    return terminal_report([summary], color=False, encoding=encoding)
 
 
 def rows(report, name):
@@ -36,7 +36,7 @@ def test_it_fits_100_columns_of_what_the_terminal_can_show(shape, encoding):
 
 def test_colour_adds_nothing_but_colour():
     summary = SHAPES["hostile"]
-    coloured = terminal_report(summary, color=True, encoding="utf-8")
+    coloured = terminal_report([summary], color=True, encoding="utf-8")
     assert "\x1b[1;31mFAIL" in coloured
     assert re.sub("\x1b\\[[0-9;]+m", "", coloured).split() == plain(summary).split()
 
@@ -51,7 +51,7 @@ def test_the_tables_rank_the_endpoints_and_hold_their_figures():
         "capped",
         "down",
     ]
-    ranking, evals = rows(report, "capped")
+    ranking, evals, _ = rows(report, "capped")
     assert re.fullmatch(r"capped +46.8 ±0.8 +83.2% ±2.4 +├─*●─*┤ +│ +below +FAIL", ranking)
     assert re.search(r"71.1 ±1.2 +98.8% ±4.6 +16.1 ±1.2 +52.0% ±6.1▼", evals)
 
@@ -98,7 +98,7 @@ def test_slices_are_shown_only_where_an_endpoint_trails():
 
 def test_a_drift_run_has_its_own_table():
     report = plain(samples.drift_run())
-    assert re.search(r"four-bit +0.0712 ±0.0110 +0.0300 +0.0040 +7 of 24 +FAIL", report)
+    assert re.search(r"four-bit +0.0712 ±0.0110 +0.0300 +0.0040 +7 of 24 +differs +FAIL", report)
     assert "of reference" not in report
 
 
@@ -110,7 +110,7 @@ def test_a_leaderboard_has_dates_in_place_of_gates():
 
 def test_preflight_has_a_row_for_each_probe_and_a_whole_curl_line():
     staging = samples.probed("staging", "passed", "failed", "excused", "unmeasured")
-    lines = terminal_report(samples.preflight(staging), color=False).splitlines()
+    lines = terminal_report([samples.preflight(staging)], color=False).splitlines()
     heading = lines.index("staging: FAIL, 1 passed, 1 failed, 1 excused, 1 unmeasured")
     assert lines[heading + 2].split() == ["failed", "check-1:", "It", "was", "failed."]
     assert [line for line in lines if len(line) > 100] == [samples.CURL]
@@ -120,7 +120,30 @@ def test_preflight_keeps_a_servers_words_as_text():
     probe = ProbeResult(samples.HOSTILE, "failed", samples.HOSTILE, "curl '\x1b[2J'")
     endpoint = replace(samples.probed(samples.HOSTILE), probes=(probe,))
     summary = samples.preflight(endpoint, simulated=True)
-    report = terminal_report(summary, color=False, encoding="ascii")
+    report = terminal_report([summary], color=False, encoding="ascii")
     assert report.isascii()
     assert report.replace("\n", "").isprintable()
     assert "simulated" in report
+
+
+def brief(*summaries):
+    return terminal_report(summaries, color=False, whole=False, encoding="utf-8")
+
+
+def test_by_default_it_fits_one_screen_and_keeps_the_gravest_fault_in_full():
+    wordy = replace(samples.capped().notes[0], text="It goes wrong like this. " * 12)
+    notes = tuple(replace(wordy, code=code) for code in ("output-cap", "repetition", "errors"))
+    broken = [samples.endpoint(f"it{n}", 0.5 + n / 10, notes=notes) for n in range(4)]
+    report = brief(samples.summary(*broken))
+    assert (
+        len(report.splitlines()) <= ONE_SCREEN < len(plain(samples.summary(*broken)).splitlines())
+    )
+    assert report.index("it0: FAIL") < report.index("output-cap: It goes") < report.index("it1: F")
+    assert " ".join(report.split()).count("replies get stuck in a loop (repetition)") >= 3
+    assert brief(samples.summary(broken[0])).count("It goes wrong like") >= 30
+
+
+def test_a_fleet_that_passes_still_says_simulated():
+    models = [samples.summary(samples.endpoint("it"), model=name, simulated=True) for name in "ab"]
+    assert "2 models, 2 endpoints: 2 passed" in brief(*models)
+    assert "These figures are simulated" in brief(*models)

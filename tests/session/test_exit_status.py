@@ -35,8 +35,9 @@ def test_a_sound_endpoint_exits_0_though_an_ungated_one_is_broken(project, way):
     assert all(case.find("failure") is case.find("error") is None for case in cases.values())
     assert properties(cases["attempt[sound/sums/t0/1]"]) == {"outcome": "correct"}
     wrong = project.outcomes("broken").count("wrong")
-    assert f"{3 * ATTEMPTS - wrong} correct" in result.outlines[-1]
-    assert f"{wrong} wrong" in result.outlines[-1]
+    counts = result.parseoutcomes()
+    assert (counts["correct"], counts["wrong"]) == (3 * ATTEMPTS - wrong, wrong)
+    assert "=== PASS: sound passes, at 100.0%" in text_of(result)
     assert max(len(line) for line in result.outlines if str(project.path) not in line) <= 100
 
 
@@ -147,7 +148,7 @@ def test_a_partial_run_sends_only_its_part_and_exits_10(project, workers, narrow
         *("--lf", "--sw", "--sw-skip", "--setup-only", "--setup-plan", "--dist=each"),
         *("--fixtures", "--fixtures-per-test", "--markers", "--cache-show"),
         *("--eai-repeats=0", "--eai-concurrency=-1", "--eai-margin=100", "--eai-margin=nan"),
-        *("--eai-eval=typo", "--eai-endpoint=typo", "--eai-model=", "--eai-quick"),
+        *("--eai-eval=typo", "--eai-endpoint=typo", "--eai-model=", "--eai-tokens=1M"),
         *("--eai-budget=5", "--eai-html=.", "--eai-html=suite.yaml/report.html"),
         "--eai-repeats=100000",
     ],

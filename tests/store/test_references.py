@@ -111,7 +111,7 @@ def test_a_drift_only_reference_serves_only_drift(path):
     reference = replace(planned("reference", drift=DriftSample("probe")), repeats={})
     write_reference(path, run(reference=reference, suite=SuiteInfo("probe", "1", ())))
     assert read_reference(path, "m", None).drift == DriftSample("probe")
-    with pytest.raises(UsageError, match="only a drift sample"):
+    with pytest.raises(UsageError, match="it holds no tasks"):
         read_reference(path, "m", SUITE)
 
 

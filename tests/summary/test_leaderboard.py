@@ -191,3 +191,16 @@ def test_simulated_results_never_stand_beside_real_ones():
     assert (mixed.simulated, mixed.endpoints[0].ratio.value) == (False, 1)
     assert any("2 simulated results" in remark for remark in mixed.remarks)
     assert board(rehearsal).simulated
+
+
+def test_with_no_reference_it_ranks_by_index_and_says_what_is_within_noise():
+    rows = board(run(measured("low", 1), measured("top", 7), measured("next", 7), reference=None))
+    ranks = {row.name: (row.rank.place, row.rank.level_with) for row in rows.endpoints}
+    assert ranks == {"top": (1, ("next",)), "next": (2, ("top",)), "low": (3, ())}
+
+
+@pytest.mark.parametrize(("second", "has_dropped"), [(7, False), (2, True)])
+def test_an_endpoint_that_has_dropped_since_its_previous_run_is_marked(second, has_dropped):
+    [row] = board(run(measured(), id=4), run(later(second, days=1), id=5)).endpoints
+    assert bool(row.rank.dropped) == has_dropped
+    assert {each.run_id for each in row.evals.values()} == {5}

@@ -10,7 +10,6 @@ from pytest_eai.checks.base import LiveEndpoint, LiveRun
 from pytest_eai.checks.client import ProbeClient
 from pytest_eai.checks.scan import prompts, rates
 from pytest_eai.checks.scan.asking import Asker, Outcome
-from pytest_eai.checks.scan.examples import Examples
 from pytest_eai.checks.scan.probes.context import PROMPT_TOKENS
 from pytest_eai.checks.scan.pursuit import Found, Pursuit
 from pytest_eai.checks.scan.rounds import SHORT_PROBES, FirstRound
@@ -20,6 +19,7 @@ from pytest_eai.records.probes import ProbeFinding, ProbeResult, ProbeSet
 from pytest_eai.records.reply import Exchange
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.words import counted
+from pytest_eai.wire.examples import Examples
 
 SETTINGS = "settings"
 _PROBES = (
@@ -122,6 +122,8 @@ def _with_spend(probes: ProbeSet, client: ProbeClient) -> ProbeSet:
         input_tokens=client.input_tokens,
         output_tokens=client.output_tokens,
         requests=client.requests,
+        first_token_seconds=tuple(client.first_token_seconds),
+        tokens_per_second=tuple(client.tokens_per_second),
     )
 
 

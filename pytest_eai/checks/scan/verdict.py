@@ -15,7 +15,12 @@ from pytest_eai.records.summary import Gate, Note, NoteCode
 from pytest_eai.records.words import listed, sentence
 
 _GRAVEST_FIRST: tuple[Status, ...] = ("failed", "unmeasured", "warned", "accepted", "excused")
-_LEADS = {"failed": "", "warned": "Warning: ", "accepted": "Accepted: ", "excused": "Excused: "}
+_LEADS: dict[Status, str] = {
+    "failed": "",
+    "warned": "Warning: ",
+    "accepted": "Accepted: ",
+    "excused": "Excused: ",
+}
 _MODES = {"streamed", "unstreamed"}
 _FAR_SHORTER = 0.4
 _ABOUT_AS_LONG = 1.25
@@ -183,11 +188,15 @@ def _finding(finding: ProbeFinding, shared: bool | None, own: ProbeSet) -> Probe
 
 def _told(findings: Sequence[ProbeFinding]) -> Iterator[str]:
     """One of each kind in full, and what else it hits."""
-    by_sign = defaultdict(list)
+    by_sign, remedies = defaultdict(list), set()
     for each in findings:
         by_sign[each.sign, each.triggers if each.basis == "unsupported" else ()].append(each)
     for n, (first, *rest) in enumerate(by_sign.values()):
-        yield _capitalised(first.text) if n else first.text
+        text = first.text
+        if first.remedy in remedies:
+            text = text.removesuffix(sentence(first.remedy)).rstrip()
+        remedies.add(first.remedy)
+        yield _capitalised(text) if n else text
         if subjects := list(
             dict.fromkeys(each.subject for each in rest if each.subject != first.subject)
         ):
@@ -211,6 +220,7 @@ def _notes(findings: Sequence[ProbeFinding]) -> Iterator[Note]:
                 cast(NoteCode, code),
                 f"{lead + text if lead else _capitalised(text)} [{', '.join(ids)}]",
                 examples=tuple(e for each in alike for e in each.examples[:1])[:_TOLD_IN_FULL],
+                status=status,
             )
 
 

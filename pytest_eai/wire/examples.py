@@ -1,16 +1,15 @@
 """A request and its reply, as a report shows them."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import UsageError
-from pytest_eai.records.examples import Example
+from pytest_eai.records.examples import CONTINUED, Example
 from pytest_eai.records.reply import Exchange
 from pytest_eai.records.values import JsonObject, digest
-from pytest_eai.wire.curl import curl_command
+from pytest_eai.wire.curl import curl_body, curl_command
 
 _LONGEST_INLINE_BODY = 3000
 _LONGEST_TEXT = 1500
@@ -19,7 +18,7 @@ _LONGEST_LIST = 16
 
 @dataclass(frozen=True)
 class Examples:
-    endpoint: Endpoint
+    endpoint: Endpoint | None  # None: its address is not at hand, so they have no `curl`
     folder: Path  # for long request bodies
 
     def of(self, exchange: Exchange, at_reference: Exchange | None = None) -> Example:
@@ -33,7 +32,9 @@ class Examples:
         )
 
     def curl(self, request: JsonObject) -> str:
-        body = json.dumps(request)
+        if self.endpoint is None:
+            return ""
+        body = curl_body(self.endpoint, request)
         if len(body) <= _LONGEST_INLINE_BODY:
             return curl_command(self.endpoint, request)
         path = self.folder / f"{digest([self.endpoint.name, request])[:12]}.json"
@@ -48,15 +49,18 @@ class Examples:
 def reply_text(exchange: Exchange) -> str:
     reply = exchange.reply
     if reply is None:
-        return str(exchange.failure)
+        return _parts(f"failed: {exchange.failure}")
     lines = [f"reasoning: {_shortened(reply.reasoning, 300)}"] if reply.reasoning else []
     lines += [f"content: {_shortened(reply.content)}"] if reply.content else []
     lines += [f"call: {call.name} {_shortened(call.arguments)}" for call in reply.tool_calls[:4]]
     usage = reply.usage
     counts = f", {usage.prompt_tokens} tokens in, {usage.completion_tokens} out"
-    return "\n".join(
-        [*lines, f"finish reason: {reply.finish_reason}{counts if usage.prompt_tokens else ''}"]
-    )
+    ending = f"finish reason: {reply.finish_reason}{counts if usage.prompt_tokens else ''}"
+    return _parts(*lines, ending)
+
+
+def _parts(*parts: str) -> str:
+    return "\n".join(part.replace("\n", f"\n{CONTINUED}") for part in parts)
 
 
 def _shortened(value: Any, most: int = _LONGEST_TEXT) -> Any:

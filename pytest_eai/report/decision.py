@@ -1,0 +1,129 @@
+"""The line that says whether to ship, and the command to run after it."""
+
+import shlex
+from collections.abc import Sequence
+
+from pytest_eai.records.summary import Decision, EndpointSummary, Gate, Summary
+from pytest_eai.records.words import listed
+from pytest_eai.report import details, faults, numbers, wording
+
+NAMES_SHOWN = 4
+
+Row = tuple[Summary, EndpointSummary]
+
+
+def decision_of(summaries: Sequence[Summary]) -> Decision:
+    """For one model or a fleet, by the rule of the exit status: every model needs a gated endpoint,
+    and every gated endpoint has to pass."""
+    if overruled := next(filter(None, (summary.overruled for summary in summaries)), None):
+        return overruled
+    if all(summary.leaderboard for summary in summaries):
+        return Decision(None, " ".join(_leaders(s, len(summaries) > 1) for s in summaries))
+    if not any(summary.endpoints for summary in summaries):
+        return Decision(None, "Only the reference was measured.")
+    failed, undecided, passed = (_gated(summaries, gate) for gate in ("fail", "undecided", "pass"))
+    ungated = [s.model for s in summaries if all(e.gate == "off" for e in s.endpoints)]
+
+    def names(rows: Sequence[Row]) -> str:
+        return _some([name_of(summaries, *row) for row in rows])
+
+    def they(rows: Sequence[Row], one: str, several: str) -> list[str]:
+        return [f"{names(rows)} {one if len(rows) == 1 else several}."] if rows else []
+
+    def first(rows: Sequence[Row], several: str, predicate: str) -> list[str]:
+        return [*(they(rows, "", several) if rows[1:] else ()), f"{names(rows[:1])} {predicate}."]
+
+    if failed:
+        said = first(failed, "fail", faults.why_it_fails(*failed[0]))
+        said += they(undecided, "is undecided", "are undecided") + they(passed, "passes", "pass")
+        return Decision("fail", " ".join(said))
+    if undecided or ungated:
+        said = (
+            first(undecided, "are undecided", faults.what_is_missing(*undecided[0]))
+            if undecided
+            else [f"No endpoint of {_some(ungated)} is gated, so nothing decides for it."]
+        )
+        return Decision("undecided", " ".join(said + they(passed, "passes", "pass")))
+    said = they(passed, f"passes{_with_what(passed[0][1])}", "pass")
+    if faulty := [row for row in _gated(summaries, "off") if wording.falls_short(*row)]:
+        said.append(f"Not gated, and falling short: {names(faulty)}.")
+    return Decision("pass", " ".join(said))
+
+
+def line(decision: Decision) -> str:
+    word = f"{wording.GATES[decision.outcome]}: " if decision.outcome else ""
+    return word + decision.text
+
+
+def name_of(summaries: Sequence[Summary], summary: Summary, endpoint: EndpointSummary) -> str:
+    return f"{summary.model}/{endpoint.name}" if len(summaries) > 1 else endpoint.name
+
+
+def in_need_of_a_look(summaries: Sequence[Summary]) -> list[Row]:
+    """The gravest first."""
+    rows = [(s, e) for s in summaries for e in s.endpoints if wording.needs_a_look(s, e)]
+    return sorted(rows, key=lambda row: wording.gravity(*row))
+
+
+def next_command(summaries: Sequence[Summary], again: Sequence[str] = ()) -> str | None:
+    """`again` is the command that made the run, if it is known and may be shown."""
+    for summary, endpoint in in_need_of_a_look(summaries)[:1]:
+        if endpoint.gate == "undecided" and endpoint.repeats_needed:
+            return once_more(again, f"--eai-repeats={max(endpoint.repeats_needed.values())}")
+        if endpoint.gate == "undecided" and summary.reference is None and not endpoint.stopped:
+            return once_more(again, "--eai-reference=URL")
+        for finding in details.findings(summary, endpoint):
+            if finding.attempts:
+                return show_command(summary, finding.attempts[0])
+        if summary.run_id is not None:
+            return show_command(summary, str(summary.run_id))
+        return next((p.curl for p in details.missed_probes(endpoint) if p.curl), None)
+    stored = (show_command(s, str(s.run_id)) for s in summaries if s.run_id is not None)
+    return next(stored, None)
+
+
+def once_more(again: Sequence[str], option: str) -> str:
+    if not again:
+        return f"the same command, with {option}"
+    name = option.partition("=")[0]
+    return shlex.join([*(word for word in again if word.partition("=")[0] != name), option])
+
+
+def show_command(summary: Summary, what: str) -> str:
+    store = ["--eai-dir", summary.directory] if summary.directory else []
+    return shlex.join(["eai", "show", what, *store])
+
+
+def _gated(summaries: Sequence[Summary], gate: Gate) -> list[Row]:
+    rows = [(s, e) for s in summaries for e in s.endpoints if e.gate == gate]
+    return sorted(rows, key=lambda row: wording.gravity(*row))
+
+
+def _some(names: Sequence[str]) -> str:
+    if len(names) <= NAMES_SHOWN + 1:
+        return listed(names)
+    return listed([*names[:NAMES_SHOWN], f"{len(names) - NAMES_SHOWN} more"])
+
+
+def _with_what(endpoint: EndpointSummary) -> str:
+    if endpoint.ratio:
+        ratio = endpoint.ratio
+        return f", at {numbers.percent(ratio.value)} of the reference ({numbers.interval(ratio)})"
+    if endpoint.probes:
+        return f": no probe found a fault that counts ({wording.probe_tally(endpoint)})"
+    return ": its drift from the reference is under the limit" if endpoint.drift else ""
+
+
+def _leaders(board: Summary, with_model: bool) -> str:
+    model = f"{board.model}: " if with_model else ""
+    ranked = [endpoint for endpoint in wording.ranked(board) if endpoint.rank]
+    if not ranked:
+        return f"{model}No endpoint has a whole result."
+    top = ranked[0]
+    figure = f"{board.outline.score_name} {numbers.score(top.index)}"
+    level = top.rank.level_with if top.rank else ()
+    said = f"{model}{top.name} leads, with {figure}"
+    said += f", within noise of {_some(level)}." if level else "."
+    if dropped := [endpoint.name for endpoint in ranked if wording.drop(endpoint)]:
+        said += f" Dropped since the run before: {_some(dropped)}."
+    return said

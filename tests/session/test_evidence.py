@@ -1,0 +1,81 @@
+"""From a run's last line to the replies behind it."""
+
+import re
+import shlex
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from pytest_eai.cli.main import main
+from tests.session.harness import LOSSY, PERFECT, text_of
+
+REPORTS = "--eai-html=report.html", "--eai-markdown=report.md"
+
+
+def first_lines(project):
+    page = (project.path / "report.html").read_text().partition("<body>")[2]
+    markdown = (project.path / "report.md").read_text()
+    return re.sub("<[^>]*>", "", page).split()[0], markdown.replace("*", "").split()[0]
+
+
+def test_the_last_lines_lead_to_this_runs_attempt_beside_the_references(
+    project, capsys, monkeypatch
+):
+    monkeypatch.setenv("KEY", "sk-a-secret-key")
+    simulator = project.serve(tried=replace(LOSSY, api_key="sk-a-secret-key"))
+    project.configure(tried={"api_key_env": "KEY"})
+    result = project.run(*REPORTS, "--eai-build=rc1")
+    assert result.outlines[-2].startswith("FAIL: tried is at ")
+    assert first_lines(project) == ("FAIL:", "FAIL:")
+    tried = project.endpoint("tried")
+    deployment = tried["host"], tried["served_model"], tried["api"], tried["build"]
+    assert deployment == (f"127.0.0.1:{simulator.port}", "simulated", "chat", "rc1")
+
+    markdown = (project.path / "report.md").read_text()
+    assert "sk-a-secret-key" not in markdown + (project.path / "report.html").read_text()
+    assert "request id: `chatcmpl-simulated`" in markdown
+    curl = re.search("curl .*", markdown)[0]
+    assert "data: [DONE]" in subprocess.check_output(curl, shell=True, text=True)
+
+    simulator.redeploy("tried", PERFECT)
+    assert project.run(*REPORTS).ret == 0
+    capsys.readouterr()
+    assert main(shlex.split(result.outlines[-1].removeprefix("Next: eai "))) == 0
+    shown = capsys.readouterr().out
+    assert ": wrong\nrun 1 of m, build rc1" in shown
+    assert "the reference is correct in 3 of 3" in shown
+    assert len(re.findall(r"Answer: \[\[\S+\]\]", shown)) == 2
+
+
+def test_a_saved_reference_shows_only_its_outcome(project):
+    project.serve(tried=LOSSY)
+    assert "PASS: Saved " in text_of(project.run("--eai-save-reference=ref.json"))
+    project.run("--eai-reference=ref.json", *REPORTS)
+    markdown = (project.path / "report.md").read_text()
+    assert "the reference: `correct in 3 of 3, as saved`" in markdown
+    assert "```diff" not in markdown
+
+
+@pytest.mark.parametrize(
+    ("extra", "status", "said"),
+    [
+        ("test_own.py", 1, "FAIL: 1 test of your own did not pass."),
+        ("--eai-json=/dev/full", 10, "UNDECIDED: cannot write the report /dev/full"),
+        ("--junitxml=/dev/full", 10, "UNDECIDED: pytest could not write a report"),
+    ],
+)
+def test_no_report_says_pass_where_the_exit_status_does_not(project, extra, status, said):
+    project.serve(tried=PERFECT)
+    project.pytester.makepyfile(test_own="def test_it(): assert False")
+    result = project.run(*REPORTS, extra)
+    assert result.ret == status
+    assert said in text_of(result)
+    assert set(first_lines(project)) == {said.split()[0]}
+
+
+def test_the_next_command_holds_no_password(project):
+    url = project.serve(tried=replace(PERFECT, credit_for=5)).url("tried")
+    result = project.run(f"--eai-base-url={url.replace('//', '//me:hunter2hunter2@')}")
+    assert result.outlines[-1] == "Next: the same command, with --eai-resume"
+    assert project.run().outlines[-1].endswith("--eai-json=report.json --eai-resume")
