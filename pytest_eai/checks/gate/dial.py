@@ -3,7 +3,9 @@ all. The trials that it asks for this count for nothing."""
 
 import asyncio
 import math
+from bisect import bisect
 from collections.abc import Sequence
+from itertools import accumulate
 
 from pytest_eai.checks.base import LiveEndpoint, PlannedAttempt
 from pytest_eai.checks.sample.sender import SampleSender
@@ -59,17 +61,14 @@ async def find_levels(
 
 
 def best_level(seen: Sequence[tuple[int, bool]]) -> int:
-    """The level whose expected score is nearest to the aim, from the trials so far."""
+    """Where the score should be the aim, by the median of what the trials so far allow. A guess
+    that shuns the hard levels would never reach those of a strong model."""
     weights = [
         math.prod(_chance(level, half) if hit else 1 - _chance(level, half) for level, hit in seen)
         for half in _HALF_WAYS
     ]
-
-    def miss_of_the_aim(level: int) -> float:
-        pairs = zip(_HALF_WAYS, weights, strict=True)
-        return sum(weight * (_chance(level, half) - AIM) ** 2 for half, weight in pairs)
-
-    return min(range(len(SIZES)), key=miss_of_the_aim)
+    half_way = _HALF_WAYS[bisect(list(accumulate(weights)), sum(weights) / 2)]
+    return min(range(len(SIZES)), key=lambda level: abs(_chance(level, half_way) - AIM))
 
 
 def _chance(level: int, half_way: float) -> float:

@@ -1,0 +1,126 @@
+"""--eai-gate through the whole plugin, against simulated deployments."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from pytest_eai.simulator.deployment import Deployment
+from tests.session.harness import PERFECT, text_of
+
+SOUND = Deployment(reasoning_tokens=20, context_limit=6000)  # a short window keeps prompts short
+SMALL = "--eai-gate", "--eai-tokens=500k"
+
+
+def stages(result):
+    return [stage["outcome"] for stage in result["stages"]]
+
+
+def by_urls(project, name):
+    simulator = project.simulator
+    (project.path / "endpoints.yaml").unlink(missing_ok=True)
+    return f"--eai-base-url={simulator.url(name)}", f"--eai-reference={simulator.url('reference')}"
+
+
+@pytest.fixture
+def generated(project):
+    """No suite is named, so the gate makes its own tasks."""
+
+    def serve(**endpoints):
+        project.serve(SOUND, **endpoints)
+        model = {"endpoints": dict(project.entries), "profile": "profile.yaml"}
+        model["reference"] = model["endpoints"].pop("reference")
+        project.write_yaml("profile.yaml", {"context_window": SOUND.context_limit})
+        project.write_yaml("endpoints.yaml", {"models": {"m": model}})
+
+    return serve
+
+
+def test_each_stage_stops_its_own_fault_and_spares_the_later_ones(project, generated):
+    generated(
+        sound=SOUND,
+        leaking=replace(SOUND, tool_markup=1),
+        drifted=replace(SOUND, drift=0.3),
+        lossy=replace(SOUND, loss=0.5),
+    )
+    result = project.run(*SMALL, "-n", "2")
+    report = project.report()
+    assert (result.ret, report["method"]) == (1, "gate")
+    assert {each["name"]: stages(each) for each in report["endpoints"]} == {
+        "sound": ["pass", "pass", "pass"],
+        "leaking": ["fail", "not run", "not run"],
+        "drifted": ["pass", "fail", "not run"],
+        "lossy": ["pass", "pass", "fail"],
+    }
+    sent = {name: project.attempts_sent(name) for name in project.entries}
+    assert sent["leaking"] == sent["drifted"] == 0 < sent["lossy"] < sent["sound"]
+    sound = project.endpoint("sound")
+    assert sound["spend"]["input_tokens"] + sound["spend"]["output_tokens"] < 500_000
+    assert 0 < sound["detectable_loss"] < 0.2
+    assert 0.6 < report["reference"]["index"]["value"] < 0.95
+    assert "skipped" not in result.parseoutcomes()
+    assert project.cases()["verdict[leaking]"].find("failure") is not None
+
+
+def test_two_urls_are_enough_and_missing_probabilities_do_not_block(project):
+    plain = Deployment(reasoning_tokens=20, bad_logprobs="null", drift=0.0)
+    project.serve(plain, tried=replace(plain, loss=0.6))
+    assert project.run("--eai-gate", *by_urls(project, "tried")).ret == 1
+    (tried,) = project.report()["endpoints"]
+    assert (stages(tried)[::2], tried["drift"]["evidence"]) == (["pass", "fail"], "text")
+
+
+@pytest.mark.parametrize(("fault", "status"), [({}, 10), ({"tool_markup": 1}, 1)])
+def test_with_no_reference_it_scans_and_never_passes(project, fault, status):
+    project.serve(None, tried=Deployment(reasoning_tokens=20, **fault))
+    result = project.run("--eai-gate")
+    assert result.ret == status
+    assert project.attempts_sent("tried") == 0
+    assert ("Next: pytest" in text_of(result)) == (status == 10)
+
+
+def test_a_saved_reference_serves_all_three_stages(project, generated):
+    generated(sound=SOUND, lossy=replace(SOUND, loss=0.5))
+    assert project.run(*SMALL, "--eai-save-reference=ref.json").ret == 0
+    assert project.simulator.stats("sound").requests == 0
+    before = project.simulator.stats("reference").requests
+    assert project.run(*SMALL, "--eai-reference=ref.json").ret == 1
+    assert [stages(each) for each in project.report()["endpoints"]] == [
+        ["pass", "pass", "pass"],
+        ["pass", "pass", "fail"],
+    ]
+    assert project.simulator.stats("reference").requests == before
+
+
+def test_a_budget_stops_it_and_resuming_pays_for_nothing_twice(project, generated):
+    generated(tried=SOUND)
+    text = (project.path / "endpoints.yaml").read_text()
+    priced = re.sub(r"( +)(base_url: .*/tried/v1)", r"\1\2\n\1price: {input: 1, output: 1}", text)
+    (project.path / "endpoints.yaml").write_text(priced)
+    plan = project.run(*SMALL, "--eai-plan")
+    assert (plan.ret, project.simulator.stats("tried").requests) == (0, 0)
+    assert "four times in five" in text_of(plan)
+
+    assert project.run(*SMALL, "--eai-budget=0.2").ret == 10
+    first = project.simulator.stats("tried")
+    assert stages(project.endpoint("tried")) == ["pass", "pass", "undecided"]
+    assert project.run(*SMALL, "--eai-resume", "--eai-margin=20").ret == 0
+    then = project.simulator.stats("tried")
+    assert then.attempts_sent_again == 0
+    assert then.requests - first.requests <= then.attempts - first.attempts + 100  # no second scan
+
+
+def test_it_takes_the_models_own_suite(project):
+    able = Deployment(skill=1, reasoning_tokens=20)
+    project.serve(able, tried=replace(able, loss=0.6))
+    assert project.run("--eai-gate").ret == 1
+    tried = project.endpoint("tried")
+    assert (list(tried["evals"]), stages(tried)[2]) == (["sums", "differences"], "fail")
+
+
+def test_the_quick_gate_stops_early_beside_a_live_reference(project):
+    project.write_suite(tasks=100, repeats=4)
+    project.serve(sound=PERFECT, lossy=replace(PERFECT, loss=0.5))
+    assert project.run("--eai-quick").ret == 1
+    assert [each["gate"] for each in project.report()["endpoints"]] == ["pass", "fail"]
+    assert project.attempts_sent("lossy") < project.attempts_sent("sound") < 800
