@@ -115,3 +115,17 @@ def test_a_bad_profile_is_refused(write, text, expected):
     write("p.yaml", text)
     with pytest.raises(UsageError, match=rf"p\.yaml, line 1: {expected}"):
         read_profile("p.yaml", Place("option"))
+
+
+@pytest.mark.parametrize(
+    ("model", "profile"),
+    [
+        ("openai/gpt-oss-120b", "gpt-oss-120b"),
+        ("gpt-oss:120b", "gpt-oss-120b"),
+        ("zai-org/GLM-5.2-FP8", "glm-5.2"),
+        ("deepseek-ai/DeepSeek-V4-Pro-0813", "deepseek-v4-pro-0813"),
+        ("zai-org/GLM-5.2-Flash", None),
+    ],
+)
+def test_a_hub_id_finds_its_profile(model, profile):
+    assert default_profile(model).name == profile

@@ -1,6 +1,7 @@
 import os
 import random
 import signal
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -102,14 +103,30 @@ def test_a_wrong_answer_is_never_drawn_again(project):
         lambda project: project.configure(tried={"model": "another"}),
         lambda project: project.configure(tried={"extra_body": {"top_k": 5}}),
         lambda project: project.configure(tried={"headers": {"X-Route": "canary"}}),
+        lambda project: project.configure(tried={"headers": {"x-routing-key": "canary"}}),
+        lambda project: project.configure(
+            tried={"base_url": project.simulator.url("tried") + "?deployment=${DEPLOYMENT}"}
+        ),
+        lambda project: project.simulator.redeploy("tried", replace(PERFECT, served_model="next")),
         lambda project: project.simulator.redeploy(
             "tried", replace(PERFECT, refuse=("temperature",))
         ),
         lambda project: project.write_suite(tasks=5),
     ],
-    ids=["build", "model", "body", "header", "negotiated", "tasks"],
+    ids=[
+        "build",
+        "model",
+        "body",
+        "header",
+        "routing-key",
+        "query",
+        "listed",
+        "negotiated",
+        "tasks",
+    ],
 )
-def test_attempts_of_another_plan_are_never_mixed_in(project, change):
+def test_attempts_of_another_plan_are_never_mixed_in(project, change, monkeypatch):
+    monkeypatch.setenv("DEPLOYMENT", "the-next-deployment")
     assert "wrong" in interrupted_by_lack_of_credit(project, then=PERFECT)
     project.run("--eai-resume", *change(project) or ())
     assert set(project.outcomes("tried")) == {"correct"}
@@ -120,6 +137,53 @@ def test_a_new_key_does_not_stand_in_the_way(project, monkeypatch):
     monkeypatch.setenv("NEW_KEY", "sk-a-new-key")
     project.configure(tried={"api_key_env": "NEW_KEY"})
     assert "was resumed on" in text_of(project.run("--eai-resume"))
+
+
+def test_another_value_of_a_querys_variable_is_another_deployment(project, monkeypatch):
+    simulator = project.serve(tried=replace(LOSSY, credit_for=20))
+    project.configure(tried={"base_url": simulator.url("tried") + "?deployment=${DEP}"})
+    monkeypatch.setenv("DEP", "release-2026-03-a")
+    assert project.run("--eai-resume").ret == 10
+    simulator.redeploy("tried", PERFECT)
+    monkeypatch.setenv("DEP", "release-2026-03-b")
+    project.run("--eai-resume")
+    assert set(project.outcomes("tried")) == {"correct"}
+
+
+def test_a_finished_endpoint_that_has_since_died_does_not_pass(project):
+    simulator = project.serve(done=PERFECT, late=replace(PERFECT, credit_for=10))
+    assert project.run().ret == 10
+    simulator.redeploy("late", PERFECT)
+    simulator.redeploy("done", replace(PERFECT, api_key="another"))
+    result = project.run("--eai-resume")
+    assert result.ret == 10
+    assert [each["gate"] for each in project.report()["endpoints"]] == ["undecided", "pass"]
+    assert "Its first results were 1 minute old" in text_of(result)
+
+
+def test_a_start_names_an_unfinished_run_which_its_number_resumes(project):
+    simulator = project.serve(tried=replace(PERFECT, credit_for=30))
+    assert project.run().ret == 10
+    sent = project.attempts_sent("tried")
+    assert "stop this and give --eai-resume-run=1" in text_of(project.run())
+    simulator.redeploy("tried", PERFECT)
+    assert project.run("--eai-resume-run=1").ret == 0
+    assert (project.report()["run"], project.attempts_sent("tried")) == (1, ATTEMPTS)
+    assert 0 < sent < ATTEMPTS
+    assert "it is finished" in text_of(project.run("--eai-resume-run=1"))
+
+
+def test_our_own_pause_is_no_stall(project):
+    project.serve(tried=replace(PERFECT, latency=0.1))
+    project.configure(tried={"stall_timeout": 2, "retries": 0})
+
+    def pause(pid):
+        os.kill(pid, signal.SIGSTOP)
+        time.sleep(2.5)
+        os.kill(pid, signal.SIGCONT)
+
+    assert stop_after(project, 4, pause)[0] == 0
+    assert set(project.outcomes("tried")) == {"correct"}
 
 
 def test_a_finished_run_is_not_resumed(project):

@@ -471,3 +471,22 @@ def test_merging_keeps_the_further_fallback_of_each_setting():
     merged = lowered("low", stream_options=False, context_window=4096)
     assert merge_settings(one, other) == merge_settings(other, one) == merged
     assert merge_settings(merged, SETTINGS) == merged
+
+
+async def test_a_refusal_that_offers_a_higher_effort_gets_that():
+    def respond(request):
+        if request.body.get("reasoning_effort") == "high":
+            return error(400, "Unexpected reasoning effort high. Use low, medium or xhigh.")
+        return answer(request)
+
+    with serve(respond) as server:
+        assert (await negotiated(server)).reasoning_effort == "xhigh"
+
+
+async def test_a_profiles_other_sampling_fields_are_sent_and_can_fall_back():
+    def respond(request):
+        return error(400, "min_p is unknown") if "min_p" in request.body else answer(request)
+
+    with serve(respond) as server:
+        settings = await negotiated(server, Profile(top_k=20, min_p=0.05))
+    assert (server.bodies[-1]["top_k"], fallbacks(settings)) == (20, {"min_p": "not sent"})

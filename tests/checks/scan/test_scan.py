@@ -1,0 +1,63 @@
+"""The whole scan. `python -m benchmarks.incidents` tries it on many more faults."""
+
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.incidents.families import FAMILIES
+from benchmarks.incidents.trials import try_incident
+from pytest_eai.simulator.deployment import Deployment
+from tests.session.harness import properties, text_of
+
+INCIDENTS = {each.name: each for family in FAMILIES.values() for each in family}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "system-lost-with-tools",
+        "trimmed",
+        "keys-sorted",
+        "rubbish-past-16k",
+        "neighbour-answered",
+        "wrong-pool",
+    ],
+)
+def test_an_incident_is_stopped_and_named(name):
+    trial = try_incident(INCIDENTS[name], seed=0)
+    assert trial.caught, trial.scanned.summary.notes
+
+
+def test_the_simulator_with_no_options_passes_and_the_report_says_what_was_not_tested(project):
+    simulator = project.serve(None, tried=Deployment())
+    result = project.run("--eai-scan", "--eai-seed=3")
+    tried = project.endpoint("tried")
+    assert (result.ret, project.report()["method"], tried["notes"]) == (0, "scan", [])
+    assert simulator.stats("tried").requests <= 400
+    assert "Not tested: " in text_of(result)
+    assert "(seed 3), it would most likely have seen" in text_of(result)
+    assert tried["speed"]["first_token_seconds"]["replies"] > 100
+    assert properties(project.cases()["scan[tried/dictated calls]"])["outcome"] == "passed"
+
+
+def test_a_finding_is_shrunk_and_can_be_sent_again_accepted_or_excused(project):
+    broken = Deployment(reasoning_tokens=20, dropped_calls=1, streamed_parser_only=True)
+    project.serve(None, tried=broken)
+    assert project.run("--eai-scan").ret == 1
+    (note,) = project.endpoint("tried")["notes"]
+    assert note["code"] == "tool-arguments"
+    assert (
+        "1 of 2 calls came (6 of 6 tries); only streamed. Check that the tool-call" in note["text"]
+    )
+    again = subprocess.check_output(note["examples"][0]["curl"], shell=True, text=True)
+    assert again.count('"name"') == 1
+
+    project.configure(tried={"accept": ["tool-arguments/call-lost"]})
+    assert project.run("--eai-scan").ret == 0
+    assert {each["status"] for each in project.endpoint("tried")["notes"]} == {"accepted"}
+
+    project.serve(replace(broken, seed=1), tried=broken)
+    assert project.run("--eai-scan", "--eai-save-reference=ref.json").ret == 0
+    assert project.run("--eai-scan", "--eai-reference=ref.json").ret == 0
+    assert {each["status"] for each in project.endpoint("tried")["notes"]} == {"excused"}
