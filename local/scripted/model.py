@@ -48,12 +48,10 @@ class ScriptedModel:
         if any(name not in schemas for name, _ in answer.calls):
             answer = Rehearsal("I have no tool for that.")
         ordered = tuple((name, _ordered(values, schemas[name])) for name, values in answer.calls)
-        choices = [
-            answer,
-            replace(answer, calls=ordered),
-            *([Rehearsal(calls=ordered), Rehearsal(calls=ordered[:1])] if ordered else []),
-            *(Rehearsal(calls=((name, _example(schema)),)) for name, schema in schemas.items()),
-        ]
+        # Only a model that meant to call nothing makes up a call, where a grammar forces one.
+        made_up = [((name, _example(schema)),) for name, schema in schemas.items()]
+        fallbacks = [ordered, ordered[:1]] if ordered else made_up
+        choices = [answer, replace(answer, calls=ordered), *(Rehearsal(calls=c) for c in fallbacks)]
         texts = [
             WRITERS[self._name](choice) + self._family.ends[bool(choice.calls)]
             for choice in choices

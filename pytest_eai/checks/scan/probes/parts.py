@@ -22,6 +22,7 @@ QUESTION = "the question"
 _PADDING = 40  # words, and so at least that many tokens
 _ANSWER_CHARS = 500
 _IN_PARTS = ", in the first of two parts"
+_THE_ASSISTANTS = ("an earlier answer", "the text beside a call", "a closing assistant message")
 
 # What sound templates leave out. Any other part must reach the model. None: no profile can say.
 _OPTIONAL: dict[str, TemplatePart | None] = {
@@ -64,14 +65,21 @@ class Parts(Case):
         said = reply.content + reply.reasoning + "".join(c.arguments for c in reply.tool_calls)
         asker.reached.update(part for part, code in marks.items() if code in said)
         missing = [part for part, code in marks.items() if code not in said]
+
+        def weighed(miss: Miss) -> Miss:
+            """Clients seldom split an assistant's text, so losing one of two parts is rare."""
+            whole = miss.subject.removesuffix(_IN_PARTS)
+            has_half = whole + _IN_PARTS in marks and not {whole, whole + _IN_PARTS} <= {*missing}
+            return replace(miss, rare=has_half and whole in _THE_ASSISTANTS)
+
         if not self.focus:
-            return Seen(exchange, [self._suspicion(part, asker) for part in missing])
+            return Seen(exchange, [weighed(self._suspicion(part, asker)) for part in missing])
         if self.focus not in missing:
             return Seen(exchange)
         longer = _question(replace(conversation, mark=lambda part: mark(part, self.focus)))
         quotes_others = len(missing) < len(marks)
         found = await self._lengthen(asker, longer, reply, quotes_others)
-        return Seen(exchange, found, blank=not quotes_others)
+        return Seen(exchange, list(map(weighed, found)), blank=not quotes_others)
 
     def aimed_at(self, miss: Miss) -> Case:
         return replace(self, focus=miss.subject)

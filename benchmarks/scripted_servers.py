@@ -1,0 +1,169 @@
+"""What does the plugin find on real vLLM and SGLang, with a scripted model in place of weights?
+
+    python -m benchmarks.scripted_servers [stock] [index] [misconfigured] [OPTIONS]
+
+stock          scans each server and model on all three routes, with no reference
+index          runs `lite` and a few BFCL tasks on each route. The model knows every answer
+misconfigured  scans servers that were started with one wrong option
+
+It prints Markdown tables, and exits 1 if a result is not as expected.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import yaml
+
+from local.plugin_run import run_plugin
+from local.process import run_command
+from local.scripted.families import FAMILIES
+from local.scripted.install import SERVERS, version_of
+from local.scripted.knowledge import BFCL_SAMPLE, tasks_of
+from local.scripted.model import ScriptedModel
+from local.scripted.servers import Setup, running
+from pytest_eai.records.endpoint import ROUTES
+from pytest_eai.records.errors import EaiError
+from pytest_eai.records.values import JsonObject
+
+PARTS = ("stock", "index", "misconfigured")
+# What the scan holds against stock servers. Each was traced to the server or the template.
+KNOWN = yaml.safe_load(Path(__file__).with_name("stock_faults.yaml").read_bytes())
+_WINDOW = {"vllm": "--max-model-len", "sglang": "--context-length"}
+_HERMES = {"vllm": "hermes", "sglang": "qwen25"}
+
+
+@dataclass(frozen=True)
+class Mistake:
+    label: str
+    setup: Setup
+    codes: tuple[str, ...]  # any of them names it
+
+
+def mistakes(server: str) -> Iterator[Mistake]:
+    glm, calls = Setup(server, "glm-5.2"), ("tool-markup", "empty-answer")
+    yield Mistake("no tool parser", replace(glm, tool_parser=""), ("errors", *calls))
+    yield Mistake("a wrong tool parser", replace(glm, tool_parser=_HERMES[server]), calls)
+    yield Mistake("no reasoning parser", replace(glm, reasoning_parser=""), ("token-leak",))
+    yield Mistake("a wrong template", replace(glm, template="qwen2_5"), ("short-reasoning", *calls))
+    yield Mistake(
+        "a short window", replace(glm, options=(_WINDOW[server], "8192")), ("context-limit",)
+    )
+
+
+def measure(
+    folder: Path, setup: Setup, url: str, apis: Sequence[str], *options: str, accept: bool = False
+) -> list[JsonObject]:
+    """Each route's part of the JSON report."""
+    folder.mkdir(parents=True, exist_ok=True)
+    endpoints = {
+        api: {"base_url": url, "api": api, "accept": known(setup, api) if accept else []}
+        for api in apis
+    }
+    config = {"models": {setup.model: {"suite": "lite", "endpoints": endpoints}}}
+    (folder / "endpoints.yaml").write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
+    reports = "--eai-json=report.json", "--eai-html=report.html"
+    _, output = run_plugin(folder, "-v", *reports, *options, quiet=True, model=setup.model)
+    (folder / "output.txt").write_text(output, "utf-8")
+    if not (folder / "report.json").exists():
+        raise EaiError(f"{name_of(setup)} gave no report:\n{output}")
+    return list(json.loads((folder / "report.json").read_bytes())["endpoints"])
+
+
+def known(setup: Setup, api: str) -> list[str]:
+    return list(KNOWN.get(setup.server, {}).get(setup.model, {}).get(api, []))
+
+
+def found(result: JsonObject, status: str) -> list[str]:
+    findings = (each for probe in result["probes"] for each in probe["findings"])
+    return sorted({each["id"] for each in findings if each["status"] == status})
+
+
+def name_of(setup: Setup) -> str:
+    return f"{version_of(setup.server)}, {setup.model}"
+
+
+def stock(folder: Path, setup: Setup, url: str, apis: Sequence[str]) -> Iterator[tuple[str, bool]]:
+    for result in measure(folder / "scan", setup, url, apis, "--eai-scan"):
+        failed, expected = found(result, "failed"), known(setup, result["name"])
+        cells = name_of(setup), result["name"], result["gate"], ", ".join(failed)
+        is_as_expected = result["gate"] != "undecided" and failed == sorted(expected)
+        yield f"| {' | '.join(cells)} | {len(found(result, 'warned'))} |", is_as_expected
+
+
+def index(folder: Path, setup: Setup, url: str, apis: Sequence[str]) -> Iterator[tuple[str, bool]]:
+    for label, suite in (("lite", "lite"), ("bfcl", BFCL_SAMPLE)):
+        options = f"--eai-suite={suite}", "--eai-repeats=1"
+        for result in measure(folder / label, setup, url, apis, *options):
+            rows = [row for each in result["evals"].values() for row in each["outcomes"].values()]
+            right = sum(row == ["correct"] for row in rows)
+            notes = ", ".join(note["code"] for note in result["notes"])
+            cells = name_of(setup), result["name"], label, f"{right} of {len(rows)}", notes
+            # Only a route that the scan fails may lose a task.
+            is_as_expected = right == len(rows) > 0 or bool(known(setup, result["name"]))
+            yield f"| {' | '.join(cells)} |", is_as_expected
+
+
+def misconfigured(folder: Path, mistake: Mistake) -> tuple[str, bool]:
+    """The stock server's own faults are accepted, so that only the mistake can fail it."""
+    setup = mistake.setup
+    with running(setup, ScriptedModel(setup.model).draft) as url:
+        (result,) = measure(folder, setup, url, ["chat"], "--eai-scan", accept=True)
+    codes = [note["code"] for note in result["notes"] if note["status"] == "failed"]
+    cells = name_of(setup), mistake.label, result["gate"], ", ".join(codes)
+    return f"| {' | '.join(cells)} |", result["gate"] == "fail" and codes[0] in mistake.codes
+
+
+def rows(folder: Path, options: argparse.Namespace) -> Iterator[tuple[str, str, bool]]:
+    def is_chosen(label: str) -> bool:
+        return any(set(words.split()) <= set(label.split()) for words in options.only or [""])
+
+    parts, apis = options.parts or PARTS, options.api or list(ROUTES)
+    tasks = tasks_of("lite", BFCL_SAMPLE) if "index" in parts else []
+    for server in SERVERS:
+        for model in (name for name, family in FAMILIES.items() if server in family.parsers):
+            if {"stock", "index"} & set(parts) and is_chosen(f"{server} {model}"):
+                setup, own = Setup(server, model), folder / f"{server}-{model}"
+                with running(setup, ScriptedModel(model, tasks).draft) as url:
+                    for part in (each for each in (stock, index) if each.__name__ in parts):
+                        yield from ((part.__name__, *row) for row in part(own, setup, url, apis))
+        for each in mistakes(server) if "misconfigured" in parts else ():
+            if is_chosen(label := f"{server} {each.label}"):
+                yield "misconfigured", *misconfigured(folder / label.replace(" ", "-"), each)
+
+
+HEADINGS = {
+    "stock": ("server and model", "route", "scan", "what fails it", "warnings"),
+    "index": ("server and model", "route", "suite", "correct", "notes"),
+    "misconfigured": ("server and model", "mistake", "scan", "named as"),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", choices=[*PARTS, []], help="default: all")
+    parser.add_argument(
+        "--only", action="append", help="those with these words, as in 'vllm glm-5.2'"
+    )
+    parser.add_argument("--api", action="append", choices=ROUTES, help="default: all")
+    parser.add_argument("--keep", type=Path, help="keep each run's folder and reports here")
+    options = parser.parse_args()
+    results = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for result in rows(options.keep or Path(scratch), options):
+            print(result[1], "" if result[2] else "NOT AS EXPECTED", file=sys.stderr, flush=True)
+            results.append(result)
+    for part, headings in HEADINGS.items():
+        if own := [row for name, row, _ in results if name == part]:
+            print(f"\n| {' | '.join(headings)} |", "| --- " * len(headings) + "|", *own, sep="\n")
+    return 0 if results and all(is_as_expected for *_, is_as_expected in results) else 1
+
+
+if __name__ == "__main__":
+    run_command(main)
