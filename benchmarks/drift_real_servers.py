@@ -91,9 +91,8 @@ CASES = (
     *(Case(f"{n} in flight", partial(ollama, n), n) for n in (1, 3, 5, 10, 14, 28)),
     Case("4 in flight, batches of 16 tokens", partial(ollama, 4, num_batch=16), 4),
     Case("6 in flight, flash attention", partial(ollama, 6, kv_cache="f16"), 6),
-    # Only two: conda-forge's llama.cpp is built without AVX, and takes minutes over each.
+    # Only one: conda-forge's llama.cpp is built without AVX, and takes minutes.
     Case("llama.cpp, 28 in flight", partial(llama_cpp, 28), 28),
-    Case("llama.cpp, 7 in flight, no flash attention", partial(llama_cpp, 7, "-fa", "off"), 7),
 )
 
 

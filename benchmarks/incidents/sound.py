@@ -10,6 +10,7 @@ from benchmarks.incidents.faults.prompts import pairs_by_position
 from benchmarks.incidents.faults.settings import sorts_keys
 from benchmarks.incidents.faults.state import replicas, tokens_since_cached
 from pytest_eai.records.values import CHARS_PER_TOKEN
+from pytest_eai.simulator.completion import tokens_in
 
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "pattern")
 
@@ -87,6 +88,12 @@ def rewords_reasoning(x: Exchange) -> None:
     x.reply.reasoning = x.reply.reasoning.replace(" the ", x.chance.choice((" the ", " one ")))
 
 
+def makes_one_call(x: Exchange) -> None:
+    """The model's own habit, so the others are never written or counted."""
+    x.reply.completion_tokens -= sum(tokens_in(call.arguments) for call in x.reply.calls[1:])
+    del x.reply.calls[1:]
+
+
 def has_several_past_calls(x: Exchange) -> bool:
     return any(len(message.get("tool_calls") or ()) > 1 for message in x.messages)
 
@@ -135,7 +142,7 @@ LOOK_ALIKES = (
             p.sets(reasoning_effort="none"),
             no_reasoning_replay,
             text_beside_call_out,
-            p.keeps_calls(slice(1)),
+            makes_one_call,
         ),
     ),
     LookAlike("granite", all_of(no_reasoning_replay, p.sets(reasoning_effort="none"))),
@@ -188,7 +195,7 @@ LOOK_ALIKES = (
     ),
     LookAlike("format-owns-newlines", p.rewrites_strings(lambda s: re.sub(r"\A\n|\n\Z", "", s))),
     LookAlike("model-tidies", p.rewrites_strings(str.strip), shared=True),
-    LookAlike("one-call-a-turn", p.keeps_calls(slice(1))),
+    LookAlike("one-call-a-turn", makes_one_call),
     LookAlike(
         "spacing-beside-call",
         when(

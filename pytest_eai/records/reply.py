@@ -72,6 +72,7 @@ class Reply:
     # Responses' reasoning items or Messages' thinking blocks.
     reasoning_blocks: tuple[JsonObject, ...] = field(default=(), hash=False)
     inline_reasoning: bool = False  # reasoning stood in the answer, and was split off at its tags
+    calls_share_index: bool = False  # in a stream, so that only their ids or names part them
 
     @property
     def abstains(self) -> bool:

@@ -235,7 +235,8 @@ class Asker:
             if code in self._issued and code not in prompt:
                 what = f"a reply holds {code}, which only another request was given"
                 return [Miss("cross-talk", "other-request", Weight.PROOF, what, misses.ISOLATION)]
-        if miss := _cut_short(exchange):
+        loop = next(filter(is_looping, texts[0 if reply.cut else 1 :]), None)
+        if not loop and (miss := _cut_short(exchange)):
             return [miss]
         if reply.markup and request.get("tool_choice") != "none":
             where = " into the reasoning" if reply.markup not in reply.content else ""
@@ -248,7 +249,7 @@ class Asker:
             # A weak model drifts into another script or a dialogue by itself.
             weight = Weight.PROOF if stray.sign in ("undecoded", "special-token") else Weight.SIGN
             return [Miss(stray.code, stray.sign, weight, stray.what, remedy or misses.END_TOKENS)]
-        if loop := next(filter(is_looping, texts[0 if reply.cut else 1 :]), None):
+        if loop:
             what = f"the reply loops: {quoted(loop[-60:])}"
             return [Miss("repetition", "loop", Weight.SIGN, what, misses.KERNELS)]
         return []

@@ -12,9 +12,9 @@ from pytest_eai.checks.scan.asking import Case
 from pytest_eai.checks.scan.generate import covering, draw
 from pytest_eai.checks.scan.probes import counts
 from pytest_eai.checks.scan.probes.calls import Dictation, Repetition, Value, values_in
-from pytest_eai.checks.scan.probes.constraints import Chosen, Formatted
+from pytest_eai.checks.scan.probes.constraints import CallsBesideFormat, Chosen, Formatted
 from pytest_eai.checks.scan.probes.copying import Copy
-from pytest_eai.checks.scan.probes.output import LongOutput, LowLimit
+from pytest_eai.checks.scan.probes.output import CutCall, LongOutput, LowLimit
 from pytest_eai.checks.scan.probes.parts import Cached, Parts
 from pytest_eai.checks.scan.probes.reasoning import Effort, ReasonsBeside
 from pytest_eai.checks.scan.probes.sampling import Greedy, Stops, StopsInThought, Varies
@@ -147,6 +147,8 @@ def _constraints(seed: int) -> Iterator[Case]:
     )
     for shape, _ in covering({"format": tuple(FEATURES["format"]), **beside}, seed):
         yield Formatted("response format", shape)
+    yield Formatted("response format", {"format": "flat", "sampling": "greedy", "again": "on"})
+    yield from (CallsBesideFormat("response format", {"format": "flat", **m}) for m in _MODES)
     for shape, _ in covering(
         {"choice": tuple(FEATURES["choice"]), **beside, **_levels("strict")}, seed
     ):
@@ -163,7 +165,9 @@ def _settings() -> Iterator[Case]:
         yield Varies("temperature", shape)
         yield LowLimit("low output limit", shape)
         yield Stops("stop", shape)
-    yield Stops("stop", {**_STREAMED, "thinking": "off", "several": "on"})
+    for form in FEATURES["stops"]:
+        yield Stops("stop", {**_STREAMED, "thinking": "off", "stops": form})
+    yield from (CutCall("low output limit", {**mode, "thinking": "off"}) for mode in _MODES)
     yield LowLimit("low output limit", {"spelling": "other"})
     yield Greedy("temperature", {"thinking": "off"})
     yield Greedy("temperature", {**_AGENT, **_STREAMED, "thinking": "off"})

@@ -76,9 +76,15 @@ class FirstRound:
             await self._all(cases.after_reasoning)
 
         async def the_rest() -> None:
-            await asyncio.gather(
-                long_prompts(), reasoning(), self._all([*_CALLS, _RESULT, *cases.first])
-            )
+            # Or each step of the longer chains would wait behind all of these.
+            turns = asyncio.Semaphore(self.asker.client.concurrency)
+
+            async def in_turn(case: Case) -> None:
+                async with turns:
+                    await self._one(case)
+
+            many = map(in_turn, [*_CALLS, _RESULT, *cases.first])
+            await asyncio.gather(long_prompts(), reasoning(), *many)
             size = max(_BURST, min(self.asker.client.concurrency, 4 * _BURST))
             self.burst = await self._all(itertools.islice(itertools.cycle(cases.easy), size))
             counts = plan.token_counts()

@@ -73,7 +73,12 @@ FEATURES: dict[str, dict[str, str]] = {
     "bare": {"on": "with a call that takes no arguments"},
     "limit": {"none": "with no output limit"},
     "spelling": {"other": "with the limit under its other name"},
-    "several": {"on": "with several stop strings"},
+    "stops": {
+        "several": "with several stop strings",
+        "string": "with `stop` as a string",
+        "near": "with an ending that begins a stop string",
+    },
+    "again": {"on": "after the same messages with another schema"},
     "place": {
         "turns": "with many turns",
         "system": "with a long system prompt",

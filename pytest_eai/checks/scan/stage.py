@@ -149,7 +149,9 @@ async def _finding(found: Found, examples: Examples, reference: Pursuit | None) 
 
 async def _ask_reference(found: Found, reference: Pursuit) -> tuple[bool | None, Exchange | None]:
     """Whether it shows the same, if its replies tell, and one of them."""
-    miss, count = found.miss, 1 if found.miss.certain else _AT_REFERENCE
+    miss = found.miss
+    # One slip at the reference is enough to make five replies differ.
+    count = 8 if miss.code == "identical-repeats" else 1 if miss.certain else _AT_REFERENCE
     tries = await asyncio.gather(*(reference.attempt(found.outcomes[0].case) for _ in range(count)))
     showing = [each for each in tries if each and each.showing(miss)]
     clear = [each for each in tries if each and each.is_clear_of(miss)]

@@ -28,7 +28,7 @@ def _object(**properties: JsonObject) -> JsonObject:
 
 
 _POINT = _object(label=_STRING, count={"type": "integer"})
-_POINTS = st.fixed_dictionaries({"label": _WORD, "count": _SMALL})
+_POINTS = st.builds(dict, label=_WORD, count=_SMALL)  # in the order that a grammar would demand
 DEFINITIONS = {"Point": _POINT, "Level": {"type": "integer", "enum": [1, 2, 3]}}
 
 

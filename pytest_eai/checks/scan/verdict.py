@@ -26,6 +26,7 @@ _FAR_SHORTER = 0.4
 _ABOUT_AS_LONG = 1.25
 _MANY_TRIES = 9  # more than confirm a fault that shows on every try
 _TOLD_IN_FULL = 3
+_MOST_TRIGGERS = 5
 _SUBJECTS_SHOWN = 6
 
 
@@ -178,7 +179,9 @@ def _finding(finding: ProbeFinding, shared: bool | None, own: ProbeSet) -> Probe
     if finding.tries > 1:
         unit = "tries" if finding.tries < 200 else "replies"
         what += f" ({finding.misses} of {finding.tries} {unit})"
-    if finding.triggers:
+    if len(finding.triggers) > _MOST_TRIGGERS:  # they are only what it happened to have
+        what += "; no simple request showed it"
+    elif finding.triggers:
         what += "; " + ", ".join(f"only {each}" for each in finding.triggers)
     if finding.shared is False and not shared:
         what += "; the reference gets it right"

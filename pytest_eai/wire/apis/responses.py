@@ -208,7 +208,8 @@ class _Decoder(Decoder):
     def _close(self, item: _Item, fields: JsonObject) -> None:
         assembly, kind = self.assembly, fields.get("type")
         item.closed = True
-        self._cut |= fields.get("status") == "incomplete"
+        # SGLang says so of any call whose arguments are no JSON, cut or not.
+        self._cut |= fields.get("status") == "incomplete" and kind != "function_call"
         self._name_call(item, fields)
         if kind == "reasoning":
             assembly.reasoning_blocks.open(fields)

@@ -116,6 +116,7 @@ class Assembly:
             reasoning_blocks=self.reasoning_blocks.blocks(),
             inline_reasoning=bool(inline.strip()),
             tool_calls=calls,
+            calls_share_index=self._calls.share_an_index,
             finish_reason=self.finish_reason,
             usage=usage,
             cut=finish in _CUT or (limit is not None and usage.completion_tokens == limit),

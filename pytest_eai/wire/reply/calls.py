@@ -88,6 +88,11 @@ class CallAssembler:
             for position, call in enumerate(calls)
         )
 
+    @property
+    def share_an_index(self) -> bool:
+        indexes = [call.index for call in self._calls if call.index is not None and call.fragments]
+        return len(set(indexes)) < len(indexes)
+
     def _call_for(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call:
         known = self._by_id.get(call_id)
         if known and index in (None, known.index):

@@ -162,3 +162,8 @@ def test_a_curl_command_speaks_the_api_and_holds_no_key():
         )
     assert all(part in command for part in ("/v1/messages", "anthropic-version", "stop_sequences"))
     assert "sk-in-a-header" not in command
+
+
+async def test_a_call_with_broken_arguments_is_no_cut():
+    broken = CALL | {"arguments": '{"n": <|', "status": "incomplete"}
+    assert not (await reply_to(response(broken), api="responses")).cut

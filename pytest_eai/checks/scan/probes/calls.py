@@ -145,6 +145,9 @@ class Dictation(Case):
         elif len({call.id for call in made}) < len(made):
             what = f"several calls have the id {quoted(made[0].id)}"
             yield Miss("tool-arguments", "same-id", Weight.PROOF, what, PARSER)
+        elif reply.calls_share_index:
+            what = "several streamed calls have one index, so most clients join them into one"
+            yield Miss("tool-arguments", "same-index", Weight.PROOF, what, PARSER)
         elif _tickets(made) == [_ticket(call) for call in wanted[::-1]] != _tickets(made[::-1]):
             what = "the calls come in reverse order"
             yield Miss("tool-arguments", "call-order", Weight.SIGN, what, PARSER)
@@ -182,7 +185,7 @@ class Dictation(Case):
                     bool(kind) and _KINDS[kind].ambiguous and not asker.client.profile.typed_calls
                 )
                 miss = Miss("tool-arguments", change.sign, change.weight, change.what, PARSER, kind)
-                yield replace(miss, habit=untyped)
+                yield replace(miss, habit=untyped or _lacks_a_newline(value, got[key]))
 
 
 @dataclass(frozen=True)
@@ -257,6 +260,11 @@ def lost_call(reply: Reply, wanted: int, thinks: bool) -> Miss:
     if is_billed:
         what += f", though {usage.completion_tokens:,} tokens were written"
     return Miss("tool-arguments", "call-lost", Weight.SIGN, what, PARSER, habit=not is_billed)
+
+
+def _lacks_a_newline(wanted: object, got: object) -> bool:
+    """Some call formats set a value between two newlines, and a model may not write a third."""
+    return isinstance(wanted, str) and got in (wanted.removesuffix("\n"), wanted.removeprefix("\n"))
 
 
 def _tickets(calls: Sequence[ToolCall]) -> list[object]:

@@ -15,6 +15,9 @@ from pytest_eai.records.values import JsonObject
 _REMEDY = "Check the structured-output backend, and that any gateway passes {} on unchanged"
 _TEXT = "Grüße aus 서울"
 _TYPES = {"string": str, "integer": int, "boolean": bool, "array": list, "object": dict}
+_COPY_TOOL = tool(
+    "copy_text", "Copy a text.", {"text": {"type": "string"}}, additionalProperties=False
+)
 
 
 def _closed(**properties: JsonObject) -> JsonObject:
@@ -56,9 +59,10 @@ class Formatted(Case):
         code, asked = codes(), response_format(self.shape, codes()[-4:])
         # OpenAI refuses JSON mode for a prompt without the word.
         task = f"JSON is fine. {prompts.copy(f'{_TEXT} {code}')}"
-        exchange, reply = await asker.ask(
-            asker.conversation(self.shape, codes).question(task, **asked)
-        )
+        conversation = asker.conversation(self.shape, codes)
+        if "again" in self.shape:  # a response cache may go by the messages alone
+            await asker.ask(conversation.question(task, **response_format(self.shape, "0000")))
+        exchange, reply = await asker.ask(conversation.question(task, **asked))
         schema = asked["response_format"].get("json_schema", {}).get("schema")
         miss = None if reply.tool_calls else _inspect_json(reply, schema)
         return Seen(exchange, [miss] if miss else [])
@@ -76,13 +80,9 @@ class Formatted(Case):
 class Chosen(Case):
     async def run(self, asker: Asker, codes: Codes) -> Seen:
         level, schema = self.shape["choice"], _schema(False, codes()[-4:])
+        schema["properties"]["score"] = {"type": "integer"}  # some templates show no number enum
         tools = [
-            tool(
-                "copy_text",
-                "Copy a text.",
-                {"text": {"type": "string"}},
-                additionalProperties=False,
-            ),
+            _COPY_TOOL,
             tool(
                 "rate_weather",
                 "Rate the weather.",
@@ -101,6 +101,23 @@ class Chosen(Case):
 
     def can_show(self, miss: Miss) -> bool:
         return "choice" in self.shape
+
+
+@dataclass(frozen=True)
+class CallsBesideFormat(Case):
+    async def run(self, asker: Asker, codes: Codes) -> Seen:
+        task = prompts.calls([("copy_text", json.dumps({"text": codes()}))])
+        asked = response_format(self.shape, "0000")
+        question = asker.conversation(self.shape, codes).question(task, [_COPY_TOOL], **asked)
+        exchange, reply = await asker.ask(question)
+        if reply.tool_calls or reply.cut:
+            return Seen(exchange)
+        what = f"no tool can be called: {quoted(reply.content)} comes in place of a call"
+        # Many grammars leave room for nothing but the schema.
+        return Seen(exchange, [_broken("no-call", what, "tools", habit=True)])
+
+    def can_show(self, miss: Miss) -> bool:
+        return "format" in self.shape
 
 
 def _broken(sign: str, what: str, field: str, *, habit: bool = False) -> Miss:
@@ -137,6 +154,9 @@ def _inspect_choice(reply: Reply, level: str, schema: JsonObject) -> Miss | None
     names = [call.name for call in reply.tool_calls]
     if level == "none":
         what = f"tool_choice none is ignored: a call to {quoted(names[:1])} comes"
+        if reply.markup:  # a server may leave the tools in the prompt, and only stop parsing
+            what = f"with tool_choice none, a call comes as text: {quoted(reply.content)}"
+            return _broken("choice-none-markup", what, "tool_choice", habit=True)
         return _broken("choice-none", what, "tool_choice") if names else None
     if reply.cut:
         return None

@@ -14,6 +14,7 @@ from pytest_eai.records.reply import Reply, ToolCall
 PROBE = "token counts"
 _BARE = "a bare prompt"
 _TOOL = "a tool"
+_FOREIGN = "a tool in other scripts"
 _LOOP = "a tool loop"
 _TEXTS = {
     _BARE: "Hello.",
@@ -29,6 +30,7 @@ _SHAPES: dict[str, tuple[Shape, str]] = {
     "earlier turns": ({"history": "chat"}, _BARE),
     _TOOL: ({"tools": "one"}, _BARE),
     "a schema with bounds": ({"tools": "one"}, _TOOL),
+    _FOREIGN: ({"tools": "one"}, _TOOL),
     _LOOP: ({"history": "open"}, _TOOL),
     "empty content beside a call": ({"history": "open", "beside": "empty"}, _LOOP),
     "an earlier call's arguments": ({"history": "open"}, _LOOP),
@@ -48,6 +50,8 @@ class Count(Case):
         tools = []
         if self.name == "a schema with bounds":
             tools = [tool("lookup", "Look up a topic.", dict.fromkeys("abcd", _BOUNDED))]
+        elif self.name == _FOREIGN:
+            tools = [tool("lookup", _TEXTS["other scripts"], {"topic": {"type": "string"}})]
         shape = _SHAPES.get(self.name, ({}, ""))[0]
         question = asker.conversation(shape, codes).question(
             _TEXTS.get(self.name, "Hello."), tools, limit=COUNT_ONLY

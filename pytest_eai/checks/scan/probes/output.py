@@ -1,13 +1,15 @@
 """Output limits: what is accepted, what is then allowed, and whether long output is whole."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_eai.checks.client import ProbeClient, counted_output
 from pytest_eai.checks.scan import prompts
 from pytest_eai.checks.scan.asking import Asker, Case, Codes, Seen, Untested
 from pytest_eai.checks.scan.changes import shared_start
-from pytest_eai.checks.scan.misses import KERNELS, OUTPUT_LIMIT, Miss, Weight, quoted
+from pytest_eai.checks.scan.misses import KERNELS, OUTPUT_LIMIT, PARSER, Miss, Weight, quoted
+from pytest_eai.checks.scan.shapes import tool
 from pytest_eai.records.reply import Exchange, Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN
 from pytest_eai.wire.negotiation.fallbacks import OUTPUT
@@ -22,6 +24,8 @@ _MOST_TOKENS = 10_000  # a few cents
 _MOST_LINES = 1000  # over 4,096 tokens, which is the commonest default limit
 _TOKENS_A_LINE = 7
 _LOW_LIMIT = 48
+_LINES_IN_A_CALL = 50
+_NORMAL_ENDS = ("stop", "completed", "end_turn")
 _SLACK = 16  # speculative decoding may write a few tokens more
 _PASS_ON = "Check that any gateway passes the output limit and the finish reason on"
 
@@ -122,10 +126,42 @@ class LowLimit(Case):
             return Seen(
                 exchange, [Miss("output-cap", "ignored", Weight.PROOF, what, _PASS_ON, habit=habit)]
             )
-        if tokens == _LOW_LIMIT and reply.finish_reason in ("stop", "completed", "end_turn"):
+        if tokens == _LOW_LIMIT and reply.finish_reason in _NORMAL_ENDS:
             what = f"a reply that was cut at its limit has the finish reason {reply.finish_reason}"
             return Seen(exchange, [Miss("output-cap", "hidden-cut", Weight.PROOF, what, _PASS_ON)])
         return Seen(exchange)
+
+
+@dataclass(frozen=True)
+class CutCall(Case):
+    """A limit that falls inside a call. The client must be able to tell that from a whole one."""
+
+    may_be_refused = True
+
+    async def run(self, asker: Asker, codes: Codes) -> Seen:
+        text = " ".join(map(prompts.line, range(_LINES_IN_A_CALL)))
+        task = prompts.calls([("save_text", json.dumps({"text": f"{codes()} {text}"}))])
+        tools = [tool("save_text", "Save a text.", {"text": {"type": "string"}})]
+        question = asker.conversation(self.shape, codes).question(task, tools)
+        exchange, whole = await asker.ask(question)
+        if whole.cut or not (whole.tool_calls and (tokens := counted_output(whole))):
+            return Seen(exchange, blank=True)
+        limit = max(_LOW_LIMIT, tokens - 3 * _LINES_IN_A_CALL)
+        exchange, reply = await asker.ask(replace(question, limit=limit))
+        if not (reply.cut and reply.tool_calls):
+            return Seen(exchange, blank=True)
+        if reply.finish_reason in (*_NORMAL_ENDS, "tool_calls", "tool_use"):
+            what = f"a call that was cut at the limit has the finish reason {reply.finish_reason}"
+            return Seen(exchange, [Miss("output-cap", "hidden-cut", Weight.PROOF, what, _PASS_ON)])
+        if reply.tool_calls[0].parsed_arguments() == {}:
+            what = "a call that was cut at the limit comes as a whole one with no arguments"
+            miss = Miss("tool-arguments", "cut-call", Weight.PROOF, what, PARSER, rare=True)
+            return Seen(exchange, [miss])
+        return Seen(exchange)
+
+    def read(self, common: Sequence[Miss], own: Sequence[Miss]) -> Sequence[Miss]:
+        """Half a call may well come as text, or be refused."""
+        return own or [replace(miss, rare=True) for miss in common if miss.code == "errors"]
 
 
 def _may_be_cut(reply: Reply) -> bool:

@@ -21,6 +21,7 @@ COUNT_ONLY = 16  # the lowest output limit that every API takes
 QUESTION = "the question"
 _PADDING = 40  # words, and so at least that many tokens
 _ANSWER_CHARS = 500
+_WORDY_CHARS = 2200  # as coding agents describe their tools
 _IN_PARTS = ", in the first of two parts"
 _THE_ASSISTANTS = ("an earlier answer", "the text beside a call", "a closing assistant message")
 
@@ -45,6 +46,7 @@ _SCHEMA_DETAILS = (
 _OPTIONAL |= dict.fromkeys(_SCHEMA_DETAILS, "whole schemas")
 _IN_TOOLS = {*_SCHEMA_DETAILS, "a tool's description", "the last tool's description"}
 _IN_TOOLS |= {"a parameter's description", "a string enum", "a parameter's name"}
+_IN_TOOLS |= {"the end of a long description"}
 
 
 @dataclass(frozen=True)
@@ -275,7 +277,7 @@ def _rich_tool(mark: Callable[[str], str]) -> JsonObject:
     owner = holding(name=text(description=f"A name.{mark('a definition under $defs')}"))
     return tool(
         "file_report",
-        "File a report.",
+        f"File a report. {prompts.filler(_WORDY_CHARS)}{mark('the end of a long description')}",
         properties,
         required=["mode"],
         **{"$defs": {"Owner": owner}},

@@ -107,7 +107,7 @@ class Effort(Case):
             plain = await _efforts(asker, {}, codes, (math.inf,) * len(_GROWN_BY_ROUND))
             if _mean_tokens(plain[1]) / _mean_tokens(plain[0]) < _CLEARLY_MORE * max(1, high / low):
                 raise Untested("the plain request's reasoning grows too little to compare with")
-        habit = not (self.beside or client.profile.expects_reasoning)
+        habit = not client.profile.expects_reasoning
         what = f"the effort is ignored: {detail}"
         miss = Miss("short-reasoning", "effort", Weight.PROOF, what, EFFORT_REMEDY, habit=habit)
         return Seen(highs[0], [replace(miss, certain=True)])

@@ -75,19 +75,22 @@ class Stops(Case):
     async def run(self, asker: Asker, codes: Codes) -> Seen:
         before, stop, after = codes(), " then comes ", codes()
         # The model has no cause to write the first of these, whose start it does write.
-        stops = ["First goes", stop] if "several" in self.shape else [stop]
-        task = prompts.copy(f"First comes {before},{stop}{after}.")
+        forms = {"several": ["First goes", stop], "string": stop, "near": [f"{before}, and so"]}
+        form = self.shape.get("stops", "")
+        stops = forms.get(form, [stop])
+        task = prompts.copy(f"First comes {before}," + f"{stop}{after}." * (form != "near"))
         exchange, reply = await asker.ask(
             asker.conversation(self.shape, codes).question(task, stop=stops)
         )
         content = reply.content
+        is_whole = before in content if form == "near" else content.rstrip().endswith(f"{before},")
         if stop in content:
             what = f"the stop string {quoted(stop)} does not end the reply: {quoted(content)}"
             if after not in content:
                 what = f"the stop string stays in the answer: {quoted(content)}"
             return Seen(exchange, [Miss("token-leak", "stop", Weight.PROOF, what, _STOP)])
-        if content.startswith("First") and not content.rstrip().endswith(f"{before},"):
-            what = f"with the stop string {quoted(stop)}, the answer ends as {quoted(content)}"
+        if content.startswith("First") and not is_whole:
+            what = f"with the stop {quoted(stops)}, the answer ends as {quoted(content)}"
             return Seen(exchange, [Miss("garbled-output", "stop", Weight.SLIP, what, _STOP)])
         return Seen(exchange)
 
