@@ -28,7 +28,8 @@ def _object(**properties: JsonObject) -> JsonObject:
 
 
 _POINT = _object(label=_STRING, count={"type": "integer"})
-_POINTS = st.builds(dict, label=_WORD, count=_SMALL)  # in the order that a grammar would demand
+# In the order that a grammar would demand.
+_POINTS = st.builds(lambda label, count: {"label": label, "count": count}, _WORD, _SMALL)
 DEFINITIONS = {"Point": _POINT, "Level": {"type": "integer", "enum": [1, 2, 3]}}
 
 

@@ -64,7 +64,12 @@ class Dictation(Case):
     def read(self, common: Sequence[Miss], own: Sequence[Miss]) -> Sequence[Miss]:
         kind = next((each.kind for each in self.given if each.kind in values.RARE), None)
         if kind is None:
-            return common or own
+            # The grammar of a forced call may allow only plain names, which few requests mind.
+            is_rare = "choice" in self.shape and self.shape.get("names") in ("long", "foreign")
+            return [
+                replace(miss, rare=True) if is_rare and miss.code == "tool-arguments" else miss
+                for miss in common or own
+            ]
         # Such a value holds the very markers that replies are read for.
         blunt = [miss for miss in common if miss.code in ("errors", "cross-talk")]
         return [

@@ -80,7 +80,8 @@ class Formatted(Case):
 class Chosen(Case):
     async def run(self, asker: Asker, codes: Codes) -> Seen:
         level, schema = self.shape["choice"], _schema(False, codes()[-4:])
-        schema["properties"]["score"] = {"type": "integer"}  # some templates show no number enum
+        # Some templates show neither a number's enum nor that it must be whole.
+        schema["properties"]["score"] = {"type": "boolean"}
         tools = [
             _COPY_TOOL,
             tool(

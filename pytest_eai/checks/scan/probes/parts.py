@@ -105,7 +105,8 @@ class Parts(Case):
         miss = Miss("prompt-dropped", "dropped", weight, what, TEMPLATE, part, unproven=True)
         if "length" in self.shape:
             miss = replace(miss, code="context-truncated", remedy=WINDOW)
-        return replace(miss, habit=_may_be_left_out(part, asker))
+        is_unwanted = "reasoning" in part and self.shape.get("thinking") == "off"
+        return replace(miss, habit=is_unwanted or _may_be_left_out(part, asker))
 
     async def _lengthen(
         self, asker: Asker, longer: Question, reply: Reply, quotes_others: bool
