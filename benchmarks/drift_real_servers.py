@@ -11,16 +11,15 @@ table (and each run's report on stderr), and exits 1 if a deployment's result is
 
 import argparse
 import json
-import re
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.recorded_server import Recording, Start, replaying
+from benchmarks.recorded_server import Start, recorded, replaying
 from local.llama_cpp import quantize, running_llama_cpp
 from local.ollama import MODEL, running_ollama
 from local.plugin_run import endpoint, run_plugin, write_config
@@ -96,14 +95,8 @@ CASES = (
 )
 
 
-@contextmanager
-def recorded(case: Case, replies: Path) -> Iterator[Recording]:
-    with ExitStack() as servers:
-        yield Recording(replies / re.sub(r"\W+", "-", case.label), case.start, servers)
-
-
 def save_references(folder: Path, replies: Path) -> None:
-    with recorded(REFERENCE, replies) as recording:
+    with recorded(REFERENCE.label, REFERENCE.start, replies) as recording:
         for logprobs in (True, False):
             with replaying(recording, logprobs=logprobs) as url:
                 write_config(folder, endpoint(url, MODEL, concurrency=SLOTS), {})
@@ -146,7 +139,7 @@ def codes(result: JsonObject) -> list[str]:
 def as_expected(case: Case, folder: Path, replies: Path) -> bool:
     """Prints the case's row."""
     results = []
-    with recorded(case, replies) as recording:
+    with recorded(case.label, case.start, replies) as recording:
         for own, theirs in VARIANTS:
             with replaying(recording, logprobs=own) as url:
                 results.append(measure(folder, url, case, reference_logprobs=theirs))

@@ -1,6 +1,7 @@
 """A proxy that asks a real server each question once, and can strip its log-probabilities."""
 
 import json
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -42,12 +43,18 @@ class Recording:
         return response
 
 
+@contextmanager
+def recorded(label: str, start: Start, replies: Path) -> Iterator[Recording]:
+    with ExitStack() as servers:
+        yield Recording(replies / re.sub(r"\W+", "-", label), start, servers)
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 64
 
 
 @contextmanager
-def replaying(recording: Recording, *, logprobs: bool) -> Iterator[str]:
+def replaying(recording: Recording, *, logprobs: bool = True) -> Iterator[str]:
     """Yields a base URL."""
     asked: Counter[str] = Counter()
 

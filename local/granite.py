@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gguf
@@ -14,13 +15,13 @@ from filelock import FileLock
 from huggingface_hub import snapshot_download
 from platformdirs import user_cache_path
 
-from local.llama_cpp import running_llama_cpp
+from local.llama_cpp import quantize, running_llama_cpp
 from local.ollama import running_ollama
 
 REPOSITORY = "ibm-granite/granite-4.0-350m"
 MODEL = "granite"
-WINDOW = 4096  # a CPU would take minutes for each longer prompt
-WEIGHTS = user_cache_path("pytest-eai") / "granite-4.0-350m-q8_0.gguf"
+WINDOW = 2048  # a CPU would take minutes for each longer prompt
+WEIGHTS = user_cache_path("pytest-eai") / "granite-4.0-350m-f16.gguf"
 TEMPLATE = Path(__file__).with_name("granite.gotmpl")  # renders what the maker's template does
 _TENSORS = {
     "input_layernorm": "attn_norm",
@@ -32,17 +33,20 @@ _TENSORS = {
 
 
 @contextmanager
-def on_ollama() -> Iterator[str]:
-    """Yields the base URL."""
-    with running_ollama() as ollama:
-        ollama.deploy(MODEL, weights(), template=TEMPLATE, num_ctx=WINDOW)
+def on_ollama(precision: str = "F16", slots: int = 1) -> Iterator[str]:
+    """Yields the base URL. The model's name there ends in the precision, after a colon."""
+    with running_ollama(slots=slots) as ollama, TemporaryDirectory() as folder:
+        own = weights() if precision == "F16" else quantize(weights(), precision, Path(folder))
+        ollama.deploy(f"{MODEL}:{precision}", own, template=TEMPLATE, num_ctx=WINDOW)
         yield ollama.base_url
 
 
 @contextmanager
-def on_llama_cpp() -> Iterator[str]:
-    with running_llama_cpp(weights(), model=MODEL, template=None, context=WINDOW) as base_url:
-        yield base_url
+def on_llama_cpp(precision: str = "Q8_0") -> Iterator[str]:
+    with TemporaryDirectory() as folder:
+        own = quantize(weights(), precision, Path(folder))
+        with running_llama_cpp(own, model=MODEL, template=None, context=WINDOW) as base_url:
+            yield base_url
 
 
 def weights() -> Path:
@@ -61,7 +65,7 @@ def weights() -> Path:
 def _convert(folder: Path, target: Path) -> None:
     config = json.loads((folder / "config.json").read_bytes())
     writer = gguf.GGUFWriter(target, "granite")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -76,7 +80,7 @@ def _convert(folder: Path, target: Path) -> None:
     writer.add_logit_scale(config["logits_scaling"])
     _add_tokenizer(writer, folder)
     for name, values in _renamed(_read_bfloat16(folder / "model.safetensors"), config):
-        kind = gguf.GGMLQuantizationType["Q8_0" if values.ndim == 2 else "F32"]
+        kind = gguf.GGMLQuantizationType["F16" if values.ndim == 2 else "F32"]
         writer.add_tensor(f"{name}.weight", gguf.quantize(values, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

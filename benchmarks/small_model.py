@@ -1,0 +1,113 @@
+"""The scan and the gate on a real, weak model: granite-4.0-350m on Ollama and llama.cpp.
+
+    python -m benchmarks.small_model [same] [low] [accuracy] [routes] [--keep FOLDER]
+
+same      the gate, on F16 against itself on another server. Also that scan with no reference
+low       the gate, on 2-bit weights against F16
+accuracy  the gate's paired sample alone, on the 2-bit weights
+routes    preflight on each server's three routes
+
+It needs both servers on PATH, and exits 1 if the gate's results are not as expected.
+"""
+
+import argparse
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from benchmarks.recorded_server import recorded, replaying
+from local import granite
+from local.plugin_run import endpoint, run_plugin
+from local.process import run_command
+from local.suite import write_suite
+from pytest_eai.checks.scan.verdict import judge_scan
+from pytest_eai.records.endpoint import ROUTES
+from pytest_eai.records.values import JsonObject
+from pytest_eai.store.store import Store
+
+PARTS = ("same", "low", "accuracy", "routes")
+PRECISIONS = {"reference": "F16", "same": "F16", "low": "Q2_K"}
+SLOTS = 4
+PROFILE = {
+    "temperature": 0.3,
+    "reasoning_effort": None,
+    "max_output_tokens": 256,
+    "context_window": granite.WINDOW,
+}
+
+
+@contextmanager
+def ollama(precision: str) -> Iterator[tuple[str, str]]:
+    with granite.on_ollama(precision, SLOTS) as url:
+        yield url, f"{granite.MODEL}:{precision}"
+
+
+def measure(folder: Path, entries: dict[str, JsonObject], *options: str) -> JsonObject:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "profile.yaml").write_text(yaml.safe_dump(PROFILE), "utf-8")
+    model: JsonObject = {"profile": "profile.yaml", "suite": write_suite(folder, repeats=10).name}
+    model |= {"reference": entries.pop("reference")} if "reference" in entries else {}
+    config = {"models": {granite.MODEL: model | {"endpoints": entries}}}
+    (folder / "endpoints.yaml").write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
+    run_plugin(folder, "--eai-json=report.json", *options, model=granite.MODEL)
+    return dict(json.loads((folder / "report.json").read_bytes()))
+
+
+def compared(folder: Path, name: str, check: str) -> JsonObject:
+    """The reference's replies are recorded once, and serve every comparison."""
+    with ExitStack() as stack:
+        entries = {}
+        for side in ("reference", name):
+            start = partial(ollama, PRECISIONS[side])
+            recording = stack.enter_context(recorded(side, start, folder / "replies"))
+            url = stack.enter_context(replaying(recording))
+            entries[side] = endpoint(url, granite.MODEL, concurrency=SLOTS, stall_timeout=1800)
+        return measure(folder / f"{check}-{name}", entries, f"--eai-{check}")
+
+
+def gate(folder: Path, name: str) -> tuple[str, str]:
+    """The gate, and what the same scan would have said with no reference."""
+    report = compared(folder, name, "gate")
+    with closing(Store(folder / f"gate-{name}" / ".eai", create=False)) as store:
+        alone = judge_scan(store.load(report["run"]).endpoints[0], None)
+    print(f"The scan of {name}, with no reference: {alone.gate}. {alone.reason or ''}")
+    return report["endpoints"][0]["gate"], alone.gate
+
+
+def routes(folder: Path) -> None:
+    servers = {
+        "Ollama": (partial(granite.on_ollama, "Q8_0"), f"{granite.MODEL}:Q8_0"),
+        "llama.cpp": (granite.on_llama_cpp, granite.MODEL),
+    }
+    for server, (start, model) in servers.items():
+        with start() as url:
+            entries = {api: endpoint(url, model, api=api, stall_timeout=1800) for api in ROUTES}
+            measure(folder / server, entries, "--eai-preflight", "-v")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", choices=[*PARTS, []], help="default: all")
+    parser.add_argument("--keep", type=Path, help="keep replies and reports here, and reuse those")
+    options = parser.parse_args()
+    parts = options.parts or PARTS
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        is_as_expected = "same" not in parts or gate(folder, "same") == ("pass", "pass")
+        is_as_expected &= "low" not in parts or gate(folder, "low")[0] == "fail"
+        if "accuracy" in parts:
+            compared(folder, "low", "quick")
+        if "routes" in parts:
+            routes(folder)
+    return 0 if is_as_expected else 1
+
+
+if __name__ == "__main__":
+    run_command(main)
