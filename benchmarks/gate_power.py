@@ -25,7 +25,7 @@ from pytest_eai.stats import checkpoints
 from pytest_eai.stats.intervals import blend
 from pytest_eai.stats.paired import Stratum
 
-ATTEMPTS = 1800  # what 2M tokens buy of the simulated model: see benchmarks/gate_runs.py
+ATTEMPTS = 1600  # what 2M tokens buy of the simulated model: see benchmarks/gate_runs.py
 FEWER_ATTEMPTS = 600  # and of a model that reasons for 2,000 tokens
 
 SPARING_5, SPARING_10 = (

@@ -71,11 +71,11 @@ class Traffic:
 
 
 class Proxy:
-    def __init__(self, fault: Fault, clock: Clock, seed: int, name: str) -> None:
+    def __init__(self, fault: Fault, clock: Clock, deployment: Deployment, name: str) -> None:
         self.traffic = Traffic()
         self._fault, self._clock = fault, clock
-        self._model = SimulatedModel(TaskLookup([]), Deployment(seed=seed), name)
-        self._chance = random.Random(f"{seed}/{name}")
+        self._model = SimulatedModel(TaskLookup([]), deployment, name)
+        self._chance = random.Random(f"{deployment.seed}/{name}")
         self._in_flight: list[Exchange] = []
         self._earlier: list[Exchange] = []
         self._memory: dict[Any, Any] = {}

@@ -1,4 +1,4 @@
-"""One scan of one proxy, through the real dispatcher and with no pytest session."""
+"""One scan or gate of one proxy, through the real dispatcher and with no pytest session."""
 
 import threading
 from collections.abc import Mapping
@@ -21,12 +21,12 @@ from pytest_eai.planning.options import Options
 from pytest_eai.planning.plan import Plan
 from pytest_eai.planning.planner import make_plan
 from pytest_eai.records.endpoint import Endpoint
-from pytest_eai.records.run import REFERENCE
+from pytest_eai.records.run import REFERENCE, Method
 from pytest_eai.records.summary import EndpointSummary
+from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.store.store import Store
 from pytest_eai.summary.summarize import summarize
 
-CHECK = "scan"
 IN_FLIGHT = 32
 LONGEST_PROMPT = 32_000
 
@@ -38,11 +38,21 @@ class Scanned:
     seconds: float  # simulated
 
 
-def scan(fault: Fault, model: str, seed: int, reference: Fault | None = None) -> Scanned:
+def scan(
+    fault: Fault,
+    model: str,
+    seed: int,
+    reference: Fault | None = None,
+    check: Method = "scan",
+    loss: float = 0,
+) -> Scanned:
     """`model` chooses the shipped profile, if there is one of that name."""
     clock = Clock()
     faults = {"endpoint": fault} | ({REFERENCE: reference} if reference else {})
-    proxies = {name: Proxy(each, clock, seed, name) for name, each in faults.items()}
+    proxies = {
+        name: Proxy(each, clock, Deployment(seed=seed, loss=loss * (name != REFERENCE)), name)
+        for name, each in faults.items()
+    }
     broken: list[Exception] = []
     with (
         TemporaryDirectory() as folder,
@@ -51,14 +61,16 @@ def scan(fault: Fault, model: str, seed: int, reference: Fault | None = None) ->
     ):
         server = background.submit(_serve(proxies, broken)).result()
         try:
-            plan = _plan(model, seed, server.addresses[0][1], bool(reference), Path(folder))
+            plan = _plan(check, model, seed, server.addresses[0][1], bool(reference), Path(folder))
             log, woken = store.begin(plan.run, plan.key, resume=False), threading.Event()
             dispatcher = Dispatcher(plan, log, background, judge=None, budget=None, wake=woken.set)
+            dispatcher.add_local_worker()
             dispatcher.start()
             while not dispatcher.is_over():
                 woken.wait(1)
                 woken.clear()
-            (summary,) = summarize(dispatcher.stop("It was stopped.")).endpoints
+            log.end(dispatcher.stop("It was stopped."), finished=True)
+            (summary,) = summarize(store.load(log.id)).endpoints
         finally:
             background.submit(server.cleanup()).result()
     if broken:
@@ -66,12 +78,14 @@ def scan(fault: Fault, model: str, seed: int, reference: Fault | None = None) ->
     return Scanned(summary, proxies["endpoint"].traffic, clock.now)
 
 
-def _plan(model: str, seed: int, port: int, with_reference: bool, folder: Path) -> Plan:
+def _plan(
+    check: Method, model: str, seed: int, port: int, with_reference: bool, folder: Path
+) -> Plan:
     def endpoint(name: str) -> Endpoint:
         return Endpoint(name, f"http://127.0.0.1:{port}/{name}/v1", model)
 
     selection = Selection(model, None, ())
-    options = Options(selection, folder, checks=(CHECK,), concurrency=IN_FLIGHT, seed=seed)
+    options = Options(selection, folder, checks=(check,), concurrency=IN_FLIGHT, seed=seed)
     reference = endpoint(REFERENCE) if with_reference else None
     profile, endpoints = default_profile(model), (endpoint("endpoint"),)
     lite = read_suite("lite")
