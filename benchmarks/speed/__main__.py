@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.speed import cpu, memory, pool
+from benchmarks.speed import cpu, memory, pool, reported
 from benchmarks.speed.clients import INSPECT_VERSION
 from benchmarks.speed.figure import Setting
 from benchmarks.speed.processes import NotMeasured
@@ -20,12 +20,15 @@ ROWS = {
     "pool": pool.pool,
     "slow-streams": cpu.slow_streams,
     "fast-streams": cpu.fast_streams,
+    "routes": cpu.routes,
     "first-request": cpu.first_request,
     "in-flight": cpu.in_flight,
     "many-attempts": cpu.many_attempts,
     "long-replies": memory.long_replies,
+    "many-results": memory.many_results,
     "workers": memory.workers,
     "unused": cpu.unused,
+    "reported-speed": reported.reported_speed,
 }
 OPEN_FILES = 4096  # 1,024 sockets do not fit under the usual limit
 

@@ -17,6 +17,7 @@ from platformdirs import user_cache_path
 
 from benchmarks.speed.endpoint import ANSWER, TASK_MARK, Pace, Traffic, serving
 from benchmarks.speed.processes import Command, Cost, NotMeasured, failure, run_to_end
+from pytest_eai.records.endpoint import ROUTES, ApiName
 from pytest_eai.records.errors import ExitStatus
 from pytest_eai.store.store import Store
 
@@ -31,6 +32,7 @@ class Work:
     repeats: int
     in_flight: int
     workers: int = 0  # pytest's -n
+    api: ApiName = "chat"
 
     @property
     def attempts(self) -> int:
@@ -55,7 +57,8 @@ def measuring_command(*options: str) -> Command:
 def pytest_eai(url: str, work: Work, folder: Path) -> Command:
     entry = {"name": "speed", "kind": "exact-answer", "file": TASKS_FILE, "repeats": work.repeats}
     (folder / "suite.yaml").write_text(json.dumps({"name": "s", "version": "1", "evals": [entry]}))
-    config = {"models": {"m": {"suite": "suite.yaml", "endpoints": {"loop": {"base_url": url}}}}}
+    endpoints = {"loop": {"base_url": url + ROUTES[work.api]}}
+    config = {"models": {"m": {"suite": "suite.yaml", "endpoints": endpoints}}}
     (folder / "endpoints.yaml").write_text(json.dumps(config))
     return measuring_command(f"--eai-concurrency={work.in_flight}", f"-n{work.workers}")
 

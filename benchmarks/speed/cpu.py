@@ -18,6 +18,7 @@ from benchmarks.speed.clients import (
 from benchmarks.speed.endpoint import Pace
 from benchmarks.speed.figure import Figure, Setting
 from benchmarks.speed.processes import cpu_until, run_to_end
+from pytest_eai.records.endpoint import ROUTES
 
 _LEAST_WORK = Work(tasks=1, repeats=2, in_flight=1)
 _REQUESTS_A_SECOND = 150  # at either concurrency; slow enough for one core to fill every slot
@@ -63,6 +64,23 @@ def fast_streams(setting: Setting) -> Iterator[Figure]:
         words,
         "at most a third of inspect-ai's",
         ours <= theirs / 3,
+    )
+
+
+def routes(setting: Setting) -> Iterator[Figure]:
+    costs = {
+        api: _ms_an_attempt(
+            pytest_eai,
+            Work(setting.scaled(160), 4, 64, api=api),
+            Pace(chunks=200, gap=0.005, api=api),
+        )[0]
+        for api in ROUTES
+    }
+    yield Figure(
+        "CPU per attempt on each API, 200 chunks 5 ms apart",
+        "; ".join(f"{api} {cost:.1f} ms" for api, cost in costs.items()),
+        "within a quarter of chat's",
+        max(costs.values()) <= 1.25 * costs["chat"],
     )
 
 

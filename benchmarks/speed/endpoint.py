@@ -14,10 +14,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import cast
 
 from pytest_eai.dispatch.background import BackgroundLoop
+from pytest_eai.records.endpoint import ApiName
 from pytest_eai.records.values import JsonObject
+from pytest_eai.simulator.routes.base import Route
+from pytest_eai.simulator.routes.messages import MessagesRoute
+from pytest_eai.simulator.routes.responses import ResponsesRoute
 
 TASK_MARK = "Speed task"  # opens every task's prompt. Other requests are answered at once
 ANSWER = "42"
@@ -36,6 +41,7 @@ class Pace:
     chunks: int = 20
     gap: float = 0.0  # between two chunks
     chunk_chars: int = 5
+    api: ApiName = "chat"
 
     @property
     def streaming(self) -> float:
@@ -69,15 +75,38 @@ def _delta(delta: JsonObject, finish_reason: str | None = None) -> bytes:
     return _event(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
 
 
+def _chat(texts: list[str]) -> list[bytes]:
+    writes = [_delta({"content": text}) for text in texts]
+    writes[0] = _delta({"role": "assistant", "content": ""}) + writes[0]
+    writes[-1] += _delta({}, "stop") + _event(choices=[], usage=_USAGE) + _framed("[DONE]")
+    return writes
+
+
+def _translated(route: Route, texts: list[str]) -> list[bytes]:
+    message = {"role": "assistant", "content": "".join(texts)}
+    usage = _USAGE | {"completion_tokens_details": {"reasoning_tokens": 0}}
+    choice = {"message": message, "finish_reason": "stop", "logprobs": None}
+    whole = _IDENTITY | {"choices": [choice], "usage": usage}
+    writes, ending = route.stream(whole, [{"content": text} for text in texts])
+    writes[-1] += ending
+    return [b"%x\r\n%s\r\n" % (len(each), each) for each in writes]
+
+
+_EVENTS: dict[ApiName, Callable[[list[str]], list[bytes]]] = {
+    "chat": _chat,
+    "responses": partial(_translated, ResponsesRoute()),
+    "messages": partial(_translated, MessagesRoute()),
+}
+
+
 def _stream(pace: Pace) -> list[bytes]:
     """A whole response, as the writes to make. Its words are random, so it compresses little."""
     draw = random.Random(0)
     texts = [
         "".join(draw.choices("etaoinshrdlu  ", k=pace.chunk_chars)) for _ in range(pace.chunks - 1)
     ]
-    writes = [_delta({"content": text}) for text in (*texts, _LAST_WORDS)]
-    writes[0] = _STREAM_HEAD + _delta({"role": "assistant", "content": ""}) + writes[0]
-    writes[-1] += _delta({}, "stop") + _event(choices=[], usage=_USAGE) + _framed("[DONE]")
+    writes = _EVENTS[pace.api]([*texts, _LAST_WORDS])
+    writes[0] = _STREAM_HEAD + writes[0]
     writes[-1] += b"0\r\n\r\n"
     return writes if pace.gap else [b"".join(writes)]
 
@@ -88,10 +117,11 @@ class _Replies:
         self._waits = itertools.cycle(pace.waits)
         self._writes = _stream(pace)
         self._traffic = traffic
+        self._short_reply = _stream(Pace(chunks=2, api=pace.api))[0]
 
     def answer(self, body: bytes, transport: asyncio.Transport) -> None:
         if TASK_MARK.encode() not in body:
-            transport.write(_stream(Pace(chunks=2))[0])
+            transport.write(self._short_reply)
             return
         traffic = self._traffic
         if not traffic.arrived.is_set():

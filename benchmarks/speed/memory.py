@@ -41,6 +41,17 @@ def long_replies(setting: Setting) -> Iterator[Figure]:
     )
 
 
+def many_results(setting: Setting) -> Iterator[Figure]:
+    work = Work(setting.scaled(10_000), 10, in_flight=64)
+    memory = measure(pytest_eai, work, Pace(chunks=2))[0].memory
+    yield Figure(
+        f"Memory over {work.attempts:,} attempts",
+        f"{memory / MB:.0f} MB",
+        "under 400 MB",
+        memory < 400 * MB,
+    )
+
+
 def workers(setting: Setting) -> Iterator[Figure]:
     count = setting.scaled(32)
     with scratch() as folder:
