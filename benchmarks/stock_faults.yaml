@@ -1,1 +1,18 @@
-{}
+# What the scan fails stock servers for, by server, model and route. It passes the others.
+vllm:
+  glm-5.2:
+    chat: &glm [tool-arguments/retyped/object-under-$ref, tool-arguments/call-lost, tool-markup/no-call]
+    responses: [tool-arguments/retyped/object-under-$ref]
+    messages: *glm
+  gpt-oss-120b:
+    chat: [token-leak/stop]
+    responses: [structured-output/choice-none]
+    messages: [token-leak/stop]
+  qwen3.6:
+    chat: [tool-arguments/retyped/object-under-$ref]
+sglang:
+  glm-5.2:
+    chat: [tool-arguments/characters/quoted-string]
+  gpt-oss-120b:
+    chat: [tool-markup/leaked]
+    messages: [tool-markup/leaked]

@@ -18,7 +18,7 @@ import xgrammar
 _ANY_TEXT = "§¤"  # only a string or free text takes this
 _CLOSERS = ('"', "</arg_value>", "\n</parameter>", "</｜DSML｜parameter>")
 _SHORTEST_FIRST = '}],:"1tfn{[' + string.ascii_letters + string.digits + string.punctuation + "\n "
-_MOST_STEPS = 2000
+_MOST_STEPS = 300
 
 
 class Grammars:

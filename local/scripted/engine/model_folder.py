@@ -31,10 +31,12 @@ def write_model(folder: Path, family: Family, vocabulary: Path) -> None:
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     if family.template:
         (folder / "chat_template.jinja").write_bytes(template_path(family.template).read_bytes())
+    ends = {"eos_token_id": [tokenizer.token_to_id(end) for end in family.ends]}
     files = {
         "tokenizer_config": {"tokenizer_class": "TokenizersBackend", "eos_token": family.ends[0]},
-        "generation_config": {"eos_token_id": [tokenizer.token_to_id(end) for end in family.ends]},
+        "generation_config": ends,
         "config": {
+            **ends,  # or the architecture's own default, which here is "#", would end a reply
             "model_type": family.architecture[0],
             "architectures": [family.architecture[1]],
             "vocab_size": _VOCABULARY,
