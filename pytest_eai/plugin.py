@@ -34,7 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--eai-api", metavar="NAME", help="chat (default), responses or messages, at those URLs")
     add("--eai-build", metavar="ID", help="name the deploy under test, in every report")
 
-    add("--eai-suite", metavar="NAME|FILE", help="v1.0 (default), v1.1, lite or a suite file")
+    add("--eai-suite", metavar="NAME|FILE", help="v1.0 (default), v1.1, lite, or a file of your own")
     add("--eai-eval", metavar="NAME", action="append", help="only this eval (repeatable)")
     add("--eai-repeats", metavar="N", type=int, help="another repeat count for every eval")
     add("--eai-concurrency", metavar="N", type=int, help="requests in flight per endpoint")
@@ -59,7 +59,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--eai-seed", metavar="N", type=int, help="generate other requests for the scan")
     add("--eai-preflight", action="store_true", help="run only the scan's short subset")
     add("--eai-quick", action="store_true", help="a shorter, paired test on the suite")
-    add("--eai-drift", action="store_true", help="only compare token probabilities")
+    add("--eai-drift", action="store_true", help="only compare numerics with the reference's")
     add("--eai-max-drift", metavar="D", type=float, help="the limit on drift (default: 0.03)")
     add("--eai-margin", metavar="PCT", type=float, help="the loss to tolerate, in percent")
     add("--eai-allow-above", action="store_true", help="pass an endpoint above the reference")

@@ -28,6 +28,7 @@ _TEMPLATE = """\
 models:
   {model}:
     # lite is a smoke check that needs no download and no judge.
+    # With it, --eai-gate generates its own tasks.
     # The Index is v1.0 or v1.1. The path of a suite file of your own works too.
     suite: {suite}
 
@@ -94,9 +95,9 @@ def run(arguments: argparse.Namespace) -> int:
     options = [f"--eai-model={model}"]
     if path != Path(FILE_NAME):
         options.append(f"--eai-config={path}")
-    print(f"\nCheck the endpoint:  pytest {shlex.join(options)} --eai-preflight")
+    print(f"\nCheck the endpoint:  pytest {shlex.join(options)} --eai-scan")
     step = "gate on it" if reference else "add a reference to the file, and gate on it"
-    print(f"Then {step}:  pytest {shlex.join(options)}")
+    print(f"Then {step}:  pytest {shlex.join(options)} --eai-gate")
     return ExitStatus.PASSED
 
 
