@@ -34,7 +34,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--eai-api", metavar="NAME", help="chat (default), responses or messages, at those URLs")
     add("--eai-build", metavar="ID", help="name the deploy under test, in every report")
 
-    add("--eai-suite", metavar="NAME|FILE", help="v1.0 (default), v1.1, lite, or a file of your own")
+    add(
+        "--eai-suite", metavar="NAME|FILE", help="v1.0 (default), v1.1, lite, or a file of your own"
+    )
     add("--eai-eval", metavar="NAME", action="append", help="only this eval (repeatable)")
     add("--eai-repeats", metavar="N", type=int, help="another repeat count for every eval")
     add("--eai-concurrency", metavar="N", type=int, help="requests in flight per endpoint")

@@ -68,13 +68,16 @@ class _Writer:
         return self._takes("{") and not self._takes(_ANY_TEXT)
 
     def finish(self, filler: str) -> None:
+        if filler and self.awaits_json():
+            self._write("{")
+        closers_first = sorted(self._markers, key=lambda marker: not marker.startswith("</"))
         for _ in range(_MOST_STEPS):
             if any(map(self._write, self._ends)):
                 return
             if forced := self._matcher.find_jump_forward_string():
                 self._write(forced)
             elif not (self._takes(_ANY_TEXT) and self._fill(filler)):
-                any(map(self._write, [*self._markers, *_SHORTEST_FIRST]))
+                any(map(self._write, [*closers_first, *_SHORTEST_FIRST]))
 
     def _fill(self, filler: str) -> bool:
         texts = (json.dumps(filler, ensure_ascii=False)[1:-1], "text")

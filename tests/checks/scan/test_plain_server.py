@@ -62,6 +62,16 @@ async def test_missing_or_placeholder_usage_fails_nothing(count, not_passed):
     assert await not_passed(thinker, REASONER) == NOT_SHOWN
 
 
+async def test_a_long_answer_does_not_hide_the_efforts_growth(not_passed):
+    def respond(request):
+        if "Problem" not in str(request.body["messages"]):
+            return sound(10)(request)
+        thought = filler(120 if request.body.get("reasoning_effort") == "low" else 400)
+        return completion({"reasoning": thought, "content": filler(4000)}, "stop", usage={})
+
+    assert await not_passed(respond, REASONER) == NOT_SHOWN
+
+
 async def test_blank_reasoning_is_none(not_passed):
     statuses = await not_passed(sound(10, lambda effort: "\n\n"), REASONER)
     assert statuses == NOT_SHOWN | NO_REASONING | {"reasoning": "failed"}

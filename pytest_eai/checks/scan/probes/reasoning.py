@@ -95,8 +95,8 @@ class Effort(Case):
         low, high = _mean_tokens(lows), _mean_tokens(highs)
         detail = f"{low:,.0f} tokens a reply at {lower}, {high:,.0f} at {highest}"
         if not self.beside:
-            asker.measures[GROWTH], asker.samples[GROWTH] = high / low, highs[0]
-        if high >= GROWN * low:
+            asker.measures[GROWTH], asker.samples[GROWTH] = _growth(lows, highs), highs[0]
+        if _growth(lows, highs) >= GROWN:
             return Seen(highs[0], detail=detail)
         if low >= _LIMIT / GROWN:
             raise Untested(f"{detail}: both are near this check's own limit")
@@ -126,7 +126,7 @@ async def _efforts(
         except Refused:
             lower = asker.client.lower_effort
             raise Untested(f"the effort {lower} is refused, which a run does not need") from None
-        if _mean_tokens(highs) >= grown * _mean_tokens(lows):
+        if _growth(lows, highs) >= grown:
             break
     return lows, highs
 
@@ -157,6 +157,14 @@ def _mean_tokens(exchanges: Sequence[Exchange]) -> float:
     replies = [exchange.reply for exchange in exchanges if exchange.reply]
     tokens = (counted_output(r) or len(r.reasoning + r.content) / CHARS_PER_TOKEN for r in replies)
     return max(1, sum(tokens) / len(replies))
+
+
+def _growth(lows: Sequence[Exchange], highs: Sequence[Exchange]) -> float:
+    """Of all output, or of the reasoning alone, since a long answer hides that."""
+    low, high = (
+        sum(len(each.reply.reasoning) for each in own if each.reply) for own in (lows, highs)
+    )
+    return max(_mean_tokens(highs) / _mean_tokens(lows), high / low if low else 0)
 
 
 def _reasons(reply: Reply) -> bool:
