@@ -11,7 +11,7 @@ from tests.session.harness import ATTEMPTS, PERFECT, text_of, with_and_without_w
 
 
 @with_and_without_workers
-def test_b16_a_rate_limit_slows_the_endpoint_and_eats_no_error_budget(project, workers):
+def test_a_rate_limit_slows_the_endpoint_and_eats_no_error_budget(project, workers):
     simulator = project.serve(
         limited=replace(PERFECT, rate_limit=2, latency=0.03, retry_after=0.02)
     )

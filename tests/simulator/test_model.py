@@ -61,7 +61,7 @@ def test_reasoning_grows_with_the_effort():
     assert lengths == sorted(set(lengths))
 
 
-def test_a30_thinking_waits_for_its_switch():
+def test_thinking_waits_for_its_switch():
     simulated = model(needs_thinking_switch=True)
     assert not answer(simulated, FACTS[0]).reasoning
     assert answer(simulated, FACTS[0], chat_template_kwargs={"thinking": True}).reasoning
@@ -93,23 +93,23 @@ def test_a_loss_in_another_eval_costs_nothing():
     assert answers(model(loss=1, loss_in=("tools",))) == answers(model())
 
 
-def test_b1_a_cap_takes_the_long_replies_and_shows_in_the_count():
+def test_a_cap_takes_the_long_replies_and_shows_in_the_count():
     for twin, reply in zip(answers(model()), answers(model(output_cap=300)), strict=True):
         assert reply.completion_tokens == min(twin.completion_tokens, 300)
         assert (reply.finish_reason == "length") == (twin.completion_tokens >= 300)
 
 
-def test_b2_truncation_flattens_prompt_tokens():
+def test_truncation_flattens_prompt_tokens():
     assert {reply.prompt_tokens for reply in answers(model(truncate_at=100))} == {100}
 
 
-def test_b13_short_reasoning_ignores_the_effort():
+def test_short_reasoning_ignores_the_effort():
     simulated = model(short_reasoning=0.8)
     assert answers(simulated, reasoning_effort="max") == answers(simulated, reasoning_effort="low")
     assert thinking(answers(simulated)) == pytest.approx(thinking(answers(model())) / 5, rel=0.05)
 
 
-def test_b15_a_cache_repeats_itself():
+def test_a_cache_repeats_itself():
     assert len({answer(model(cached=True), FACTS[0], n).reasoning for n in range(1, 5)}) == 1
     assert len({answer(model(), FACTS[0], n).reasoning for n in range(1, 5)}) == 4
 

@@ -99,7 +99,7 @@ async def test_a_retry_draws_transport_afresh_and_gets_the_same_answer():
     assert (stats.attempts, stats.attempts_sent_again) == (12, 11)
 
 
-async def test_b16_the_limit_is_on_requests_in_flight():
+async def test_the_limit_is_on_requests_in_flight():
     with served(rate_limit=2, retry_after=1.5, latency=0.5) as (simulator, endpoint):
         async with httpx.AsyncClient(base_url=endpoint.base_url) as client:
             posts = [client.post("chat/completions", json=body_for(FACTS[0])) for _ in range(5)]

@@ -120,12 +120,12 @@ async def test_a_forgetful_reference_does_not_excuse_truncation(preflight):
     assert having("failed", checks) == LENGTHS
 
 
-async def test_b11_one_call_a_turn_is_a_fault_only_against_a_reference(preflight):
+async def test_one_call_a_turn_is_a_fault_only_against_a_reference(preflight):
     assert having("skipped", await preflight({"dropped_calls": 1})) == named("parallel")
     assert having("failed", await preflight({"dropped_calls": 1}, SOUND)) == named("parallel")
 
 
-async def test_b13_an_ignored_effort(preflight):
+async def test_an_ignored_effort(preflight):
     checks = await preflight({"short_reasoning": 0.8}, SOUND)
     assert having("failed", checks) == REASONING
     assert "far too short" in checks["reasoning"].detail
