@@ -1,18 +1,22 @@
 """An event loop of our own, on a thread, since pytest keeps the main one."""
 
 import asyncio
+import gc
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_YOUNG_OBJECTS = 10_000  # at Python's 700, requests in flight are searched for cycles over and over
 
 
 class BackgroundLoop:
     def __init__(self) -> None:
         started: Future[asyncio.AbstractEventLoop] = Future()
         self._closing = asyncio.Event()
+        self._gc_threshold = gc.get_threshold()[0]
+        gc.set_threshold(self._gc_threshold and max(self._gc_threshold, _YOUNG_OBJECTS))
 
         async def live() -> None:
             started.set_result(asyncio.get_running_loop())
@@ -29,6 +33,7 @@ class BackgroundLoop:
         """Cancel whatever still runs. A kind that blocks the loop cannot hold up the exit."""
         self.loop.call_soon_threadsafe(self._closing.set)
         self._thread.join(timeout=5)
+        gc.set_threshold(self._gc_threshold)
 
 
 class TaskSet:

@@ -50,7 +50,7 @@ class Receiver:
         self._response: Response | None = None
         self._error_body = bytearray()
         self._tokens = 0
-        self._ending = False
+        self._ending = self._done = False
         self._cutoff = anyio.current_time() + (timeouts.enough_seconds or limits.REPLY_SECONDS)
         self._scope = anyio.CancelScope(deadline=self._cutoff)
         self._silence = Silence(self._scope.cancel)
@@ -136,7 +136,6 @@ class Receiver:
 
     def _take(self, piece: bytes) -> bool:
         reader = self._reader
-        was_done = reader.done
         reader.feed(piece)
         is_news, self._tokens = reader.tokens != self._tokens, reader.tokens
         if is_news and (response := self._response):
@@ -144,7 +143,8 @@ class Receiver:
             seconds = response.connection.arrived_at - response.asked_at
             self._stopwatch.note(seconds, reader.assembly.kept)
         if reader.done:
-            if not was_done:
+            if not self._done:
+                self._done = True
                 self._silence.allow(limits.AFTER_DONE_SECONDS)
         elif reader.assembly.finish_reason is not None:
             if is_news or not self._ending:

@@ -6,15 +6,18 @@ from typing import Any
 from pytest_eai.wire import limits
 from pytest_eai.wire.errors.request_error import RequestError, oversized
 
-_decode = json.JSONDecoder().decode
+_decode = json.JSONDecoder().raw_decode  # `decode` adds two regex searches to every chunk
 
 
 def parse(text: str) -> Any:
     """Raises ValueError if `text` is not JSON."""
+    text = text.strip(" \t\n\r")
     try:
-        value = _decode(text)
+        value, end = _decode(text)
     except RecursionError:
         raise _too_deep() from None
+    if end < len(text):
+        raise ValueError("more follows the JSON")
     if len(text) > 2 * limits.JSON_DEPTH and text.count("[") + text.count("{") > limits.JSON_DEPTH:
         _check_depth(value)
     return value

@@ -1,9 +1,12 @@
 """Splits a stream of bytes into server-sent events."""
 
+import re
+
 from pytest_eai.wire import limits
 from pytest_eai.wire.errors.request_error import oversized
 
 Event = tuple[bytes, bytes]  # its name, which is mostly empty, and its data
+_ONE_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (.+)\n\n").fullmatch  # as most pieces are
 
 
 class EventSplitter:
@@ -18,6 +21,10 @@ class EventSplitter:
     def feed(self, piece: bytes) -> list[Event]:
         if self._after_cr or b"\r" in piece:
             piece = self._with_lf_ends(piece)
+        is_between_events = not (self._partial_line or self._name) and self._data is None
+        if is_between_events and (usual := _ONE_EVENT(piece)):
+            _check_size(len(usual[2]))
+            return [(usual[1] or b"", usual[2])]
         lines = piece.split(b"\n")
         rest = lines.pop()
         if self._partial_line and lines:
