@@ -49,6 +49,8 @@ def judge_scan(endpoint: Measurement, reference: Measurement | None) -> ScanVerd
     findings = list(
         {(f.id, f.triggers): f for probe in probes[::-1] for f in probe.findings}.values()
     )[::-1]
+    # With no reasoning parser a grammar starts at once, and other findings follow from that.
+    findings.sort(key=lambda each: each.sign != "inline-reasoning")
     notes, statuses = tuple(_notes(findings)), {probe.status for probe in probes}
     remarks = tuple(_remarks(own, findings, theirs is not None))
     if "failed" in statuses:

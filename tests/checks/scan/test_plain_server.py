@@ -23,7 +23,7 @@ NO_REASONING = {"reasoning": "skipped", "reasoning effort": "skipped"}
 
 
 def sound(count=None, thought=lambda effort: ""):
-    def respond(request):
+    def respond(request, inline=False):
         rehearsal = rehearse_probe(request.body["messages"], request.body.get("tools", ()))
         content, calls = (rehearsal.content, rehearsal.calls) if rehearsal else ("OK", ())
         room = request.body.get("max_tokens", 1000) * CHARS_PER_TOKEN
@@ -31,6 +31,8 @@ def sound(count=None, thought=lambda effort: ""):
         room -= len(reasoning)
         made = [{"function": {"name": name, "arguments": json.dumps(each)}} for name, each in calls]
         message = {"reasoning": reasoning, "content": content[:room], "tool_calls": made}
+        if inline:
+            message |= {"reasoning": None, "content": f"{reasoning}</think>{content[:room]}"}
         usage = {"prompt_tokens": count, "completion_tokens": count}
         return completion(message, "length" if len(content) > room else "stop", usage=usage)
 
@@ -82,3 +84,13 @@ async def test_a_server_that_takes_no_output_limit_is_sent_none(not_passed):
         return error(400, "No") if asked_output(request.body) else sound()(request)
 
     assert await not_passed(respond) == NOT_SHOWN | NO_REASONING | {"output limit": "skipped"}
+
+
+async def test_reasoning_inside_the_answer_fails_where_the_profile_has_it_apart(not_passed):
+    apart = sound(10, lambda effort: filler(120 if effort == "low" else 1200))
+
+    def respond(request):
+        return apart(request, inline=True)
+
+    assert "failed" in (await not_passed(respond, REASONER)).values()
+    assert "failed" not in (await not_passed(respond)).values()
