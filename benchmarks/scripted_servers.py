@@ -46,7 +46,7 @@ class Mistake:
 
 
 def mistakes(server: str) -> Iterator[Mistake]:
-    glm, calls = Setup(server, "glm-5.2"), ("tool-markup", "empty-answer")
+    glm, calls = Setup(server, "glm-5.2"), ("tool-markup", "tool-arguments", "empty-answer")
     yield Mistake("no tool parser", replace(glm, tool_parser=""), ("errors", *calls))
     yield Mistake("a wrong tool parser", replace(glm, tool_parser=_HERMES[server]), calls)
     yield Mistake("no reasoning parser", replace(glm, reasoning_parser=""), ("token-leak",))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pytest_eai.records.values import JsonObject
 
 _EFFORT = r"Reasoning(?: Effort)?: (\w+)"
-_XML_TOOLS = r"# Tools\n.*?<tools>\n(\{.*?)\n</tools>.*?(?:</IMPORTANT>|</tool_call>(?!\n\n<IMP))"
+_XML_TOOLS = r"# Tools\n.*?<tools>\n(\{.*?)\n</tools>(?:.*?</IMPORTANT>|.*?</tool_call>)"
 _DEEPSEEK_TOOLS = r"## Tools\n.*?### Available Tool Schemas\n\n(.*?)\n\nYou MUST strictly [^\n]*"
 _HARMONY_TOOLS = r"# Tools\n\n## functions\n\nnamespace functions \{\n(.*)\} // namespace functions"
 _TYPES = {"string": "string", "number": "number", "boolean": "boolean", "{": "object"}

@@ -21,7 +21,8 @@ LOOPS = {
     "<arg_value>Oslo</arg_value></tool_call><|observation|><tool_response>Cold.</tool_response>"
     "<|assistant|><think>",
     "qwen3.6": f"<|im_start|>system\n# Tools\n\n<tools>\n{WEATHER}\n</tools>\n\n<tool_call>\nname\n"
-    "</tool_call>\n\n<IMPORTANT>\nLike so.\n</IMPORTANT>\n\nBe brief.<|im_end|>\n"
+    "</tool_call>\n\n<IMPORTANT>\nIn <tool_call></tool_call>.\n"
+    "</IMPORTANT>\n\nBe brief.<|im_end|>\n"
     "<|im_start|>user\nOslo?<|im_end|>\n<|im_start|>assistant\n<think>\nHm.\n</think>\n\n"
     "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n</function>\n"
     "</tool_call><|im_end|>\n<|im_start|>user\n<tool_response>\nCold.\n</tool_response><|im_end|>\n"
