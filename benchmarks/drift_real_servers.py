@@ -58,7 +58,7 @@ def llama_cpp(slots: int, *options: str) -> Iterator[tuple[str, str]]:
 def ollama(
     slots: int = SLOTS,
     weights: str | Path = "f16",
-    kv_cache: str | None = None,
+    kv_cache: str = "f16",
     **parameters: float | None,
 ) -> Iterator[tuple[str, str]]:
     with running_ollama(slots=slots, kv_cache=kv_cache) as server:
@@ -89,7 +89,7 @@ CASES = (
     Case("8-bit KV cache", partial(ollama, kv_cache="q8_0"), findings=None),
     *(Case(f"{n} in flight", partial(ollama, n), n) for n in (1, 3, 5, 10, 14, 28)),
     Case("4 in flight, batches of 16 tokens", partial(ollama, 4, num_batch=16), 4),
-    Case("6 in flight, flash attention", partial(ollama, 6, kv_cache="f16"), 6),
+    Case("6 in flight", partial(ollama, 6), 6),
     # Only one: conda-forge's llama.cpp is built without AVX, and takes minutes.
     Case("llama.cpp, 28 in flight", partial(llama_cpp, 28), 28),
 )

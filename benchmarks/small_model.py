@@ -2,9 +2,9 @@
 
     python -m benchmarks.small_model [same] [low] [accuracy] [routes] [--keep FOLDER]
 
-same      the gate, on F16 against itself on another server. Also that scan with no reference
-low       the gate, on 2-bit weights against F16
-accuracy  the gate's paired sample alone, on the 2-bit weights
+same      the gate, on F16 against itself. Also that scan with no reference
+low       the gate, on 4-bit weights against F16
+accuracy  the gate's paired sample alone, on the 4-bit weights
 routes    preflight on each server's three routes
 
 It needs both servers on PATH, and exits 1 if the gate's results are not as expected.
@@ -13,8 +13,8 @@ It needs both servers on PATH, and exits 1 if the gate's results are not as expe
 import argparse
 import json
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections import Counter
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -31,7 +31,7 @@ from pytest_eai.records.values import JsonObject
 from pytest_eai.store.store import Store
 
 PARTS = ("same", "low", "accuracy", "routes")
-PRECISIONS = {"reference": "F16", "same": "F16", "low": "Q2_K"}
+PRECISIONS = {"reference": "F16", "same": "F16", "low": "Q4_0"}
 SLOTS = 4
 PROFILE = {
     "temperature": 0.3,
@@ -39,12 +39,6 @@ PROFILE = {
     "max_output_tokens": 256,
     "context_window": granite.WINDOW,
 }
-
-
-@contextmanager
-def ollama(precision: str) -> Iterator[tuple[str, str]]:
-    with granite.on_ollama(precision, SLOTS) as url:
-        yield url, f"{granite.MODEL}:{precision}"
 
 
 def measure(folder: Path, entries: dict[str, JsonObject], *options: str) -> JsonObject:
@@ -61,9 +55,14 @@ def measure(folder: Path, entries: dict[str, JsonObject], *options: str) -> Json
 def compared(folder: Path, name: str, check: str) -> JsonObject:
     """The reference's replies are recorded once, and serve every comparison."""
     with ExitStack() as stack:
-        entries = {}
-        for side in ("reference", name):
-            start = partial(ollama, PRECISIONS[side])
+        entries, sides = {}, ("reference", name)
+        urls = {
+            precision: stack.enter_context(granite.on_ollama(precision, SLOTS * shared_by))
+            for precision, shared_by in Counter(map(PRECISIONS.__getitem__, sides)).items()
+        }
+        for side in sides:
+            precision = PRECISIONS[side]
+            start = partial(nullcontext, (urls[precision], f"{granite.MODEL}:{precision}"))
             recording = stack.enter_context(recorded(side, start, folder / "replies"))
             url = stack.enter_context(replaying(recording))
             entries[side] = endpoint(url, granite.MODEL, concurrency=SLOTS, stall_timeout=1800)

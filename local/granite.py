@@ -35,7 +35,8 @@ _TENSORS = {
 @contextmanager
 def on_ollama(precision: str = "F16", slots: int = 1) -> Iterator[str]:
     """Yields the base URL. The model's name there ends in the precision, after a colon."""
-    with running_ollama(slots=slots) as ollama, TemporaryDirectory() as folder:
+    server = running_ollama(slots=slots, flash_attention=False)  # on a CPU that is faster
+    with server as ollama, TemporaryDirectory() as folder:
         own = weights() if precision == "F16" else quantize(weights(), precision, Path(folder))
         ollama.deploy(f"{MODEL}:{precision}", own, template=TEMPLATE, num_ctx=WINDOW)
         yield ollama.base_url

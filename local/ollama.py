@@ -115,21 +115,23 @@ def find_ollama() -> str:
 
 
 @contextmanager
-def running_ollama(*, slots: int = 1, kv_cache: str | None = None) -> Iterator[Ollama]:
+def running_ollama(
+    *, slots: int = 1, kv_cache: str = "f16", flash_attention: bool = True
+) -> Iterator[Ollama]:
     """A server that shares no port, model or setting with the user's own Ollama."""
     program = find_ollama()
     HOME.mkdir(parents=True, exist_ok=True)
     host = f"127.0.0.1:{free_port()}"
     env = {name: value for name, value in os.environ.items() if not name.startswith("OLLAMA_")} | {
         "HOME": str(HOME),
+        "OLLAMA_FLASH_ATTENTION": str(int(flash_attention)),
         "OLLAMA_HOST": host,
         "OLLAMA_KEEP_ALIVE": "-1",
+        "OLLAMA_KV_CACHE_TYPE": kv_cache,
         "OLLAMA_MODELS": str(HOME / "models"),
         "OLLAMA_NO_CLOUD": "1",
         "OLLAMA_NOPRUNE": "1",  # another server may be half-way through an import
         "OLLAMA_NUM_PARALLEL": str(slots),
     }
-    if kv_cache:
-        env |= {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": kv_cache}
     with serving([program, "serve"], f"http://{host}/api/version", env):
         yield Ollama(program, env)
