@@ -91,7 +91,7 @@ def _runs_by_model(rows: Sequence[RunRow], arguments: argparse.Namespace) -> dic
             by_model[row.header.model].append(row.id)
     if not by_model:
         raise UsageError(
-            "There is no whole run to report. Unfinished, partial, quick and drift runs never "
+            "There is no whole run to report. Only finished, whole runs of the full method "
             "enter a leaderboard: `eai show` lists what each run is."
         )
     return by_model

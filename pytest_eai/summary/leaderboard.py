@@ -50,8 +50,8 @@ def leaderboard(runs: Sequence[Run], *, now: datetime, max_age_days: float | Non
     ]
     if not entries:
         raise UsageError(
-            "No stored run can enter a leaderboard. Unfinished, partial, quick and drift runs "
-            "never do: `eai show` lists what each run is."
+            "No stored run can enter a leaderboard. Only finished, whole runs of the full method "
+            "do: `eai show` lists what each run is."
         )
     kept = _without_simulated(entries)
     current = max(kept, key=_currency).run
