@@ -119,7 +119,7 @@ class Dictation(Case):
             kinds = {key: each.kind for key, each in zip(names, own, strict=False)}
             wanted.append(_Wanted(name, arguments, kinds))
         if self.shape.get("bare"):
-            wanted[0] = _Wanted("ping", {}, {})
+            wanted[0] = _Wanted(f"ping_{codes()[2:]}", {}, {})  # no try may repeat another
         return wanted
 
     def _tool(self, call: _Wanted) -> JsonObject:
