@@ -61,6 +61,7 @@ class Case(ABC):
     tests_the_model: ClassVar[bool] = False  # it is one request, with a dictated answer
     stands_alone: ClassVar[bool] = False  # no other probe's finding explains its misses
     may_be_refused: ClassVar[bool] = False  # it rests on an optional feature
+    shows_once: ClassVar[bool] = False  # asking it changes what it tests
 
     @abstractmethod
     async def run(self, asker: "Asker", codes: Codes) -> Seen: ...

@@ -24,6 +24,7 @@ LOAD = "load"
 _STREAMED = {"stream": "on"}
 _AGENT = {"system": "one", "tools": "many", "history": "finished"}
 _MODES: tuple[Shape, ...] = ({}, _STREAMED)
+_SHORT_PREFIX = 300  # tokens. Caches keep blocks of up to 256
 _DRAWS = 6  # of each kind of value
 
 
@@ -87,8 +88,19 @@ def long_prompts(longest: int) -> list[Case]:
         Parts(probe, sized(0.25, place="tools")),
         Copy(probe, sized(0.9), lines),
         Dictation(probe, sized(0.5, stream="on"), (Value("lines of code", lines[0].value),)),
-        Cached("prefix cache", sized(0.25, stream="on")),
-        Cached("prefix cache", sized(0.06, place="system", tools="one")),
+    ]
+
+
+def prefixes(longest: int) -> list[Case]:
+    return [
+        Cached("prefix cache", {**shape, "length": str(max(_SHORT_PREFIX, int(longest * share)))})
+        for share, shape in (
+            (0.55, _STREAMED),
+            (0.06, {"place": "system", "tools": "one"}),
+            (0.03, {}),
+            (0.03, {"place": "turns", **_STREAMED}),
+            (0.03, {"place": "result"}),
+        )
     ]
 
 

@@ -254,7 +254,7 @@ class Pursuit:
         """The model cannot know whether its reply is streamed, so a difference is the server's."""
         if self.asker.streams_only or not self.asker.client.settings.stream:
             return False
-        if miss.certain and (miss.habit or miss.tokens):
+        if miss.certain and (miss.habit or miss.tokens or case.shows_once):
             return False
         other, clear = case.shaped(stream="" if "stream" in case.shape else "on"), 0
         needed = 1 if miss.certain else _CONFIRMING + 1 if prove else 2

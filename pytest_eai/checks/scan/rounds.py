@@ -10,7 +10,7 @@ from pytest_eai.checks.scan import prompts
 from pytest_eai.checks.scan.asking import Asker, Case, Outcome, Refused, Unmeasured, Untested
 from pytest_eai.checks.scan.probes import context
 from pytest_eai.checks.scan.probes.output import OutputLimit
-from pytest_eai.checks.scan.probes.parts import COUNT_ONLY
+from pytest_eai.checks.scan.probes.parts import COUNT_ONLY, taken_together
 from pytest_eai.checks.scan.probes.reasoning import GROWTH, THOUGHT, Effort, Reasons
 from pytest_eai.checks.scan.probes.tools import PlainCall, ResultTurn
 from pytest_eai.records.values import JsonObject
@@ -67,6 +67,7 @@ class FirstRound:
 
         async def long_prompts() -> None:
             if held := await self._climb(longest):
+                await self._all(plan.prefixes(min(held, _LONG_PROMPT)))  # the rest push these out
                 await self._all(plan.long_prompts(min(held, _LONG_PROMPT)))
             else:
                 self.untested["long prompts"].append("even short prompts do not come through")
@@ -88,7 +89,9 @@ class FirstRound:
             size = max(_BURST, min(self.asker.client.concurrency, 4 * _BURST))
             self.burst = await self._all(itertools.islice(itertools.cycle(cases.easy), size))
             counts = plan.token_counts()
-            await self._all([*self.asker.cached, *counts])
+            returning = self._all(self.asker.cached, keep=False)
+            returned, _ = await asyncio.gather(returning, self._all(counts))
+            self.outcomes += taken_together(returned)
             self.same = await self._all([counts[-2]] * _SAME, keep=False)
 
         await asyncio.gather(self._output(60), long_outputs(), the_rest())

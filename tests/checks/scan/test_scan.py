@@ -20,6 +20,7 @@ INCIDENTS = {each.name: each for family in FAMILIES.values() for each in family}
         "trimmed",
         "keys-sorted",
         "rubbish-past-16k",
+        "evicted-hit-rubbish",
         "neighbour-answered",
         "wrong-pool",
     ],

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from pytest_eai.checks.client import Question
 from pytest_eai.checks.scan import prompts
-from pytest_eai.checks.scan.asking import Asker, Case, Codes, Refused, Seen
+from pytest_eai.checks.scan.asking import Asker, Case, Codes, Outcome, Refused, Seen
 from pytest_eai.checks.scan.misses import ISOLATION, KERNELS, TEMPLATE, WINDOW, Miss, Weight
 from pytest_eai.checks.scan.shapes import Conversation, Shape, tool
 from pytest_eai.records.endpoint import TemplatePart
@@ -20,6 +20,7 @@ from pytest_eai.records.values import JsonObject
 COUNT_ONLY = 16  # the lowest output limit that every API takes
 QUESTION = "the question"
 _PADDING = 40  # words, and so at least that many tokens
+_BEYOND_SLIPS = 4  # misses in a row
 _ANSWER_CHARS = 500
 _WORDY_CHARS = 2200  # as coding agents describe their tools
 _IN_PARTS = ", in the first of two parts"
@@ -165,6 +166,7 @@ class Evicted(Case):
 
     question: Question = Question(())  # noqa: RUF009
     fact: str = ""
+    shows_once = True
 
     async def run(self, asker: Asker, codes: Codes) -> Seen:
         # What follows the prefix differs from try to try, so a slip is not repeated.
@@ -172,6 +174,16 @@ class Evicted(Case):
         asked = {**last, "content": f"{last['content']} This is try {codes()[2:]}."}
         exchange, reply = await asker.ask(replace(self.question, messages=[*earlier, asked]))
         return Seen(exchange, _forgotten(reply, self.fact, "after other prompts"))
+
+
+def taken_together(evicted: Sequence[Outcome]) -> Sequence[Outcome]:
+    """Asking puts a prefix back in the cache, so no second try confirms these. Each other does."""
+    if len(evicted) < _BEYOND_SLIPS or not all(each.misses for each in evicted):
+        return evicted
+    return [
+        replace(each, misses=[replace(miss, certain=True) for miss in each.misses])
+        for each in evicted
+    ]
 
 
 def _forgotten(reply: Reply, fact: str, when: str) -> list[Miss]:
