@@ -35,7 +35,6 @@ PARTS = ("stock", "index", "misconfigured")
 KNOWN = yaml.safe_load(Path(__file__).with_name("stock_faults.yaml").read_bytes())
 ON_EVERY_ROUTE = ("glm-5.2", "gpt-oss-120b")
 _WINDOW = {"vllm": "--max-model-len", "sglang": "--context-length"}
-_HERMES = {"vllm": "hermes", "sglang": "qwen25"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Mistake:
 def mistakes(server: str) -> Iterator[Mistake]:
     glm, calls = Setup(server, "glm-5.2"), ("tool-markup", "tool-arguments", "empty-answer")
     yield Mistake("no tool parser", replace(glm, tool_parser=""), ("errors", *calls))
-    yield Mistake("a wrong tool parser", replace(glm, tool_parser=_HERMES[server]), calls)
+    yield Mistake("a wrong tool parser", replace(glm, tool_parser="hermes"), calls)
     yield Mistake("no reasoning parser", replace(glm, reasoning_parser=""), ("token-leak",))
     yield Mistake("a wrong template", replace(glm, template="qwen2_5"), ("short-reasoning", *calls))
     yield Mistake(

@@ -12,7 +12,12 @@ vllm:
     chat: [tool-arguments/retyped/object-under-$ref]
 sglang:
   glm-5.2:
-    chat: [tool-arguments/characters/quoted-string]
+    chat: &quotes [tool-arguments/characters/quoted-string]
+    responses: *quotes
+    messages: *quotes
   gpt-oss-120b:
     chat: [tool-markup/leaked]
+    responses: [tool-markup/leaked]
     messages: [tool-markup/leaked]
+  qwen3.6:
+    chat: [tool-arguments/retyped/object-under-$ref]
