@@ -54,7 +54,11 @@ def _without_reasoning(reply: str | None) -> tuple[list[Span], str]:
 def _spans(words: list[str], matches: list[tuple[int, int]]) -> list[Span]:
     spans, done = [], 0
     for start, size in [*matches, (len(words), 0)]:
-        spans.append(Span("".join(words[done:start]), "differs"))
+        differing = "".join(words[done:start])
+        if re.match(r" \S", differing):  # the space before a word is no part of the difference
+            spans.append(Span(" ", "same"))
+            differing = differing[1:]
+        spans.append(Span(differing, "differs"))
         spans.append(Span("".join(words[start : start + size]), "same"))
         done = start + size
     return [span for span in spans if span.text]

@@ -45,7 +45,8 @@ def test_the_last_lines_lead_to_this_runs_attempt_beside_the_references(
     shown = capsys.readouterr().out
     assert ": wrong\nrun 1 of m, build rc1" in shown
     assert "the reference is correct in 3 of 3" in shown
-    assert len(re.findall(r"Answer: \[\[\S+\]\]", shown)) == 2
+    right = re.search(r"Answer: \[\[not\]\] (\S+)", shown)[1]
+    assert f"   content: Answer: {right}\n" in shown
 
 
 def test_a_saved_reference_shows_only_its_outcome(project):
