@@ -153,7 +153,9 @@ class CutCall(Case):
         if reply.finish_reason in (*_NORMAL_ENDS, "tool_calls", "tool_use"):
             what = f"a call that was cut at the limit has the finish reason {reply.finish_reason}"
             return Seen(exchange, [Miss("output-cap", "hidden-cut", Weight.PROOF, what, _PASS_ON)])
-        if reply.tool_calls[0].parsed_arguments() == {}:
+        # Unstreamed, that API has an object for the arguments, and so no place for half of them.
+        has_no_place = asker.client.endpoint.api == "messages" and "stream" not in self.shape
+        if reply.tool_calls[0].parsed_arguments() == {} and not has_no_place:
             what = "a call that was cut at the limit comes as a whole one with no arguments"
             miss = Miss("tool-arguments", "cut-call", Weight.PROOF, what, PARSER, rare=True)
             return Seen(exchange, [miss])
