@@ -1,8 +1,9 @@
 """The scan and the gate on a real, weak model: granite-4.0-350m on Ollama and llama.cpp.
 
-    python -m benchmarks.small_model [same] [low] [accuracy] [routes] [--keep FOLDER]
+    python -m benchmarks.small_model [scan] [same] [low] [accuracy] [routes] [--keep FOLDER]
 
-same      the gate, on F16 against itself. Also that scan with no reference
+scan      the scan, on F16 against itself and with no reference
+same      the gate, on F16 against itself
 low       the gate, on 4-bit weights against F16
 accuracy  the gate's paired sample alone, on the 4-bit weights
 routes    preflight on each server's three routes
@@ -30,7 +31,7 @@ from pytest_eai.records.endpoint import ROUTES
 from pytest_eai.records.values import JsonObject
 from pytest_eai.store.store import Store
 
-PARTS = ("same", "low", "accuracy", "routes")
+PARTS = ("scan", "same", "low", "accuracy", "routes")
 PRECISIONS = {"reference": "F16", "same": "F16", "low": "Q4_0"}
 SLOTS = 4
 PROFILE = {
@@ -69,13 +70,17 @@ def compared(folder: Path, name: str, check: str) -> JsonObject:
         return measure(folder / f"{check}-{name}", entries, f"--eai-{check}")
 
 
-def gate(folder: Path, name: str) -> tuple[str, str]:
-    """The gate, and what the same scan would have said with no reference."""
-    report = compared(folder, name, "gate")
-    with closing(Store(folder / f"gate-{name}" / ".eai", create=False)) as store:
+def scan(folder: Path) -> tuple[str, str]:
+    """Its gate, and what the same replies give with no reference."""
+    report = compared(folder, "same", "scan")
+    with closing(Store(folder / "scan-same" / ".eai", create=False)) as store:
         alone = judge_scan(store.load(report["run"]).endpoints[0], None)
-    print(f"The scan of {name}, with no reference: {alone.gate}. {alone.reason or ''}")
+    print(f"With no reference: {alone.gate}. {alone.reason or ''}")
     return report["endpoints"][0]["gate"], alone.gate
+
+
+def gate(folder: Path, name: str) -> str:
+    return str(compared(folder, name, "gate")["endpoints"][0]["gate"])
 
 
 def routes(folder: Path) -> None:
@@ -99,8 +104,9 @@ def main() -> int:
     parts = options.parts or PARTS
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
-        is_as_expected = "same" not in parts or gate(folder, "same") == ("pass", "pass")
-        is_as_expected &= "low" not in parts or gate(folder, "low")[0] == "fail"
+        is_as_expected = "scan" not in parts or scan(folder) == ("pass", "pass")
+        is_as_expected &= "same" not in parts or gate(folder, "same") == "pass"
+        is_as_expected &= "low" not in parts or gate(folder, "low") == "fail"
         if "accuracy" in parts:
             compared(folder, "low", "quick")
         if "routes" in parts:

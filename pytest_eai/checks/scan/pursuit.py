@@ -19,6 +19,7 @@ _FINDINGS_A_TOPIC = 3
 _REFUSED_FEATURES = 8
 _ONE_SIDED = 5  # misses that are all streamed, or all not
 _BUDGET = 500  # requests beyond the first round, after which nothing more is shrunk
+_WEAK_BUDGET = 150  # a weak model would use up any, on misses of its own
 REFUSED = "refused"
 
 
@@ -54,8 +55,9 @@ class Pursuit:
         self.sightings: list[Sighting] = []
         self.found: list[Found] = []
         self._retries: dict[int, asyncio.Task[Outcome | None]] = {}
-        self._last_request = asker.client.requests + _BUDGET
         self.add(first)
+        budget = _WEAK_BUDGET if is_weak(self.first, "") else _BUDGET
+        self._last_request = asker.client.requests + budget
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
