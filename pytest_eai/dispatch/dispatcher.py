@@ -22,7 +22,7 @@ from pytest_eai.dispatch.runner import Runner
 from pytest_eai.dispatch.workers import Workers
 from pytest_eai.kinds.base import Kind
 from pytest_eai.planning.plan import Plan
-from pytest_eai.records.attempt import AttemptResult, Outcome
+from pytest_eai.records.attempt import AttemptKey, AttemptResult, Outcome
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import REFERENCE, Measurement, Run
 from pytest_eai.store.run_log import RunLog
@@ -130,6 +130,9 @@ class Dispatcher:
     def results(self) -> Iterable[AttemptResult]:
         """All of them, once stopped."""
         return self._recorder.concluded.values()
+
+    def result_of(self, key: AttemptKey) -> AttemptResult | None:
+        return self._recorder.concluded.get(key)
 
     @property
     def store_problem(self) -> str | None:

@@ -9,6 +9,13 @@ from pytest_eai.records.attempt import AttemptKey, Outcome
 from pytest_eai.report.text import printable
 from pytest_eai.session.reports import ROOT_ID, location, node_id, reports_of
 
+# pytest keeps every item to the end. In a large run they then share these, which take 1 KB each.
+_ALIKE_ONCE_RUN = (
+    *("keywords", "own_markers", "extra_keyword_matches", "stash", "_store"),
+    *("_report_sections", "user_properties"),
+)
+_MANY_ITEMS = 20_000
+
 
 def item_name(key: AttemptKey, label: str | None = None) -> str:
     return labelled(f"attempt[{printable(str(key))}]", label)
@@ -64,6 +71,9 @@ class AttemptItem(pytest.Item):
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=self.nodeid, location=place)
         self.conclusion = None
+        if isinstance(self.parent, Attempts) and len(self.parent.items) > _MANY_ITEMS:
+            for name in _ALIKE_ONCE_RUN:
+                setattr(self, name, getattr(self.parent.items[0], name))
 
     def reportinfo(self) -> tuple[str, int, str]:
         return location(self.name)

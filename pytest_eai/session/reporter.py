@@ -14,6 +14,8 @@ from pytest_eai.session.reports import node_id
 from pytest_eai.store.codec import dumps, loads
 
 _COLORS = {"correct": "green", "errored": "red"}
+_ATTEMPTS = node_id("attempt[")
+_KEPT_REPORTS = 2000  # of each outcome. The terminal would keep them all, at 4 KB an attempt
 
 
 def conclusion_of(result: AttemptResult, label: str | None) -> Conclusion:
@@ -24,7 +26,7 @@ def conclusion_of(result: AttemptResult, label: str | None) -> Conclusion:
 class Reporter:
     def __init__(self, config: pytest.Config, parts: Sequence[ModelRun]) -> None:
         self._config = config
-        self._models = {part.label: part.plan.run.model for part in parts}
+        self._parts = {part.label: part for part in parts}
         self._results: dict[str | None, dict[AttemptKey, AttemptResult]] = {
             part.label: {} for part in parts
         }
@@ -37,10 +39,23 @@ class Reporter:
             self._half_reported.pop(report.nodeid, None)
         if encoded := vars(report).get("eai_result"):
             result, label = loads(AttemptResult, encoded), vars(report)["eai_label"]
+            if dispatcher := self._parts[label].dispatcher:  # one copy of each is enough
+                result = dispatcher.result_of(result.key) or result
             # A worker that crashed may have reported an item that then went to another.
             if result.key not in self._results[label]:
                 self._results[label][result.key] = result
-                self._config.hook.pytest_eai_attempt(result=result, model=self._models[label])
+                model = self._parts[label].plan.run.model
+                self._config.hook.pytest_eai_attempt(result=result, model=model)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        """Past the first ones, the terminal needs only to count reports, so one stands for all."""
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        if terminal and nodeid.startswith(_ATTEMPTS) and self._config.option.durations is None:
+            for category in ("", "correct", "wrong"):
+                reports = terminal.stats.get(category, [])
+                for n in range(max(_KEPT_REPORTS, len(reports) - 3), len(reports)):
+                    if reports[n].nodeid == nodeid:
+                        reports[n] = reports[_KEPT_REPORTS]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> object:
