@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from pytest_eai.checks.base import Check, LiveEndpoint, LiveRun, PlannedAttempt
+from pytest_eai.checks.base import LiveEndpoint, LiveRun, PlannedAttempt
 from pytest_eai.checks.drift.check import probe_drift
 from pytest_eai.checks.drift.compare import compare_drift
 from pytest_eai.checks.gate import dial, verdict
 from pytest_eai.checks.gate.suite import generated_suite, most_repeats, token_budget
+from pytest_eai.checks.sample.check import SamplingCheck
 from pytest_eai.checks.sample.order import sample_order
 from pytest_eai.checks.sample.power import forecast_detectable_loss
-from pytest_eai.checks.sample.sender import SampleSender
 from pytest_eai.checks.sample.walk import reference_scores, replayed
 from pytest_eai.checks.scan.check import Scan
 from pytest_eai.checks.scan.stage import Scanner
@@ -34,7 +34,7 @@ _WINDOW_FOR_THE_PROMPT = 0.7
 _SCAN_TOKENS = (300_000, 70_000)  # a guess, for a model that reasons
 
 
-class DeployGate(Check):
+class DeployGate(SamplingCheck):
     name: Method = "gate"
     label = "gate"
     probes_long_prompts = True
@@ -44,7 +44,6 @@ class DeployGate(Check):
 
     def __init__(self) -> None:
         self._scanner = Scanner()
-        self._sender: SampleSender | None = None
         self._scanned: dict[str, bool] = {}  # whether it goes on, by endpoint
         self._reference_is_probed = asyncio.Event()
         self._reference_is_ready = asyncio.Event()
@@ -152,10 +151,6 @@ class DeployGate(Check):
             own.keep(replace(own.probed, difficulty=difficulty))
         design = verdict.design_of(run.planned, own.measured)
         await self._sampler(run).send(own, design, partial(_task_at, difficulty))
-
-    def _sampler(self, run: LiveRun) -> SampleSender:
-        self._sender = self._sender or SampleSender(run)
-        return self._sender
 
     def compare(
         self,

@@ -6,9 +6,9 @@ from pytest_eai.checks.base import LiveEndpoint, LiveRun, PlannedAttempt
 from pytest_eai.checks.drift.check import probe_drift
 from pytest_eai.checks.index.check import Index
 from pytest_eai.checks.quick import live, plan, verdict
+from pytest_eai.checks.sample.check import SamplingCheck
 from pytest_eai.checks.sample.order import sample_order
 from pytest_eai.checks.sample.power import forecast_detectable_loss
-from pytest_eai.checks.sample.sender import SampleSender
 from pytest_eai.checks.sample.walk import reference_scores, replayed
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.errors import UsageError
@@ -19,7 +19,7 @@ from pytest_eai.scoring.eval_results import EvalResults
 from pytest_eai.stats.quick import ALPHA
 
 
-class Quick(Index):
+class Quick(SamplingCheck, Index):
     name: Method = "quick"
     label = "quick gate"
     refuses = ("--eai-repeats",)
@@ -27,7 +27,6 @@ class Quick(Index):
 
     def __init__(self) -> None:
         self._early_stops: dict[str, plan.EarlyStop] = {}
-        self._sender: SampleSender | None = None
 
     def attempts(
         self, run: Run, seconds: Mapping[tuple[str, str], float], repeats: Mapping[str, int]
@@ -53,10 +52,6 @@ class Quick(Index):
         if not run.planned.narrowed:
             await probe_drift(own)
         await self._sampler(run).send(own, live.design_of(run.planned, own.measured))
-
-    def _sampler(self, run: LiveRun) -> SampleSender:
-        self._sender = self._sender or SampleSender(run)
-        return self._sender
 
     def observe(self, result: AttemptResult, own: LiveEndpoint, run: LiveRun) -> None:
         planned, name = run.planned, own.endpoint.name

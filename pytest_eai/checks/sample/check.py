@@ -1,0 +1,13 @@
+"""What the checks that send a sample have in common."""
+
+from pytest_eai.checks.base import Check, LiveRun
+from pytest_eai.checks.sample.sender import SampleSender
+
+
+class SamplingCheck(Check):
+    _sender: SampleSender | None = None
+
+    def _sampler(self, run: LiveRun) -> SampleSender:
+        """One for all the endpoints of the run."""
+        self._sender = self._sender or SampleSender(run)
+        return self._sender
