@@ -94,9 +94,10 @@ class Effort(Case):
         lows, highs = await _efforts(asker, self.shape, codes, _GROWN_BY_ROUND)
         low, high = _mean_tokens(lows), _mean_tokens(highs)
         detail = f"{low:,.0f} tokens a reply at {lower}, {high:,.0f} at {highest}"
+        growth = _growth(lows, highs)
         if not self.beside:
-            asker.measures[GROWTH], asker.samples[GROWTH] = _growth(lows, highs), highs[0]
-        if _growth(lows, highs) >= GROWN:
+            asker.measures[GROWTH], asker.samples[GROWTH] = growth, highs[0]
+        if growth >= GROWN:
             return Seen(highs[0], detail=detail)
         if low >= _LIMIT / GROWN:
             raise Untested(f"{detail}: both are near this check's own limit")
