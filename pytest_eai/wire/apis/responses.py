@@ -115,6 +115,11 @@ def _format(asked: Any) -> Any:
     return asked
 
 
+def _name_of(item: JsonObject, index: object) -> object:
+    """llama.cpp gives a call neither an id nor an index, and closes all of them at the end."""
+    return item.get("id") or (item.get("call_id") if index is None else None)
+
+
 @dataclass
 class _Item:
     number: int
@@ -178,7 +183,7 @@ class _Decoder(Decoder):
         if self._count > 2 * limits.TOOL_CALLS:
             raise oversized(f"{2 * limits.TOOL_CALLS:,} items")
         self._last = item = _Item(self._count, fields.get("type"))
-        keys = (fields.get("id"), index)
+        keys = (_name_of(fields, index), index)
         self._items |= {key: item for key in keys if isinstance(key, str | int)}
         self.assembly.began = True
         return item
@@ -194,7 +199,7 @@ class _Decoder(Decoder):
 
     def _closing(self, event: JsonObject, fields: JsonObject) -> _Item:
         """The item that this event closes. It may never have been announced."""
-        item = self._item(event | {"item_id": fields.get("id")})
+        item = self._item(event | {"item_id": _name_of(fields, event.get("output_index"))})
         is_another = item.closed or item.kind not in (None, fields.get("type"))
         return self._open(fields) if is_another else item
 

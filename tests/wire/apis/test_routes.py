@@ -167,3 +167,24 @@ def test_a_curl_command_speaks_the_api_and_holds_no_key():
 async def test_a_call_with_broken_arguments_is_no_cut():
     broken = CALL | {"arguments": '{"n": <|', "status": "incomplete"}
     assert not (await reply_to(response(broken), api="responses")).cut
+
+
+async def test_calls_that_are_known_only_by_their_call_ids_arrive_once_each():
+    """As llama.cpp 9222 streams them."""
+    calls = [
+        {"type": "function_call", "call_id": f"fc_{n}", "name": "add", "arguments": f'{{"n":{n}}}'}
+        for n in range(3)
+    ]
+    sent = []
+    for call in calls:
+        delta = {"item_id": call["call_id"], "delta": call["arguments"]}
+        sent += [
+            {"type": "response.output_item.added", "item": call | {"arguments": ""}},
+            {"type": "response.function_call_arguments.delta", **delta},
+        ]
+    sent += [{"type": "response.output_item.done", "item": call} for call in calls]
+    sent += [{"type": "response.completed", "response": {"output": calls}}]
+    reply = await reply_to(events(*sent), api="responses")
+    assert [(each.id, each.arguments) for each in reply.tool_calls] == [
+        (call["call_id"], call["arguments"]) for call in calls
+    ]
