@@ -13,7 +13,7 @@ SHARE = 0.1
 Slip = Callable[[Exchange, random.Random], None]
 
 
-def slipping(behaviour: Fault, seed: int, *, fixed: bool) -> Fault:
+def slipping(behaviour: Fault, seed: int, *, fixed: bool, share: float = SHARE) -> Fault:
     """`fixed`: the same prompt meets the same slip every time, as it would with greedy decoding."""
 
     def fault(x: Exchange) -> None:
@@ -24,7 +24,7 @@ def slipping(behaviour: Fault, seed: int, *, fixed: bool) -> Fault:
             chance = x.chance
             if fixed:
                 chance = random.Random(digest([seed, body["messages"], body.get("tools")]))
-            if chance.random() < SHARE and not x.reply.ended:
+            if chance.random() < share and not x.reply.ended:
                 _slip(x, chance)
             return x.reply
 

@@ -19,7 +19,6 @@ _FINDINGS_A_TOPIC = 3
 _REFUSED_FEATURES = 8
 _ONE_SIDED = 5  # misses that are all streamed, or all not
 _BUDGET = 500  # requests beyond the first round, after which nothing more is shrunk
-_WEAK_BUDGET = 150  # a weak model would use up any, on misses of its own
 REFUSED = "refused"
 
 
@@ -56,8 +55,7 @@ class Pursuit:
         self.found: list[Found] = []
         self._retries: dict[int, asyncio.Task[Outcome | None]] = {}
         self.add(first)
-        budget = _WEAK_BUDGET if is_weak(self.first, "") else _BUDGET
-        self._last_request = asker.client.requests + budget
+        self._last_request = asker.client.requests + _BUDGET
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
@@ -67,6 +65,12 @@ class Pursuit:
     @property
     def has_budget(self) -> bool:
         return self.asker.client.requests < self._last_request
+
+    @property
+    def _has_enough(self) -> bool:
+        """Until something fails the endpoint, no miss is dropped for want of budget."""
+        faults = (each for each in self.found if each.basis == "fault" and not each.miss.rare)
+        return not self.has_budget and any(faults)
 
     async def attempt(self, case: Case) -> Outcome | None:
         with suppress(NoReply, Untested, Unmeasured):
@@ -139,11 +143,7 @@ class Pursuit:
         else:
             asked = sightings
         for each in asked:
-            if (
-                each.explained
-                or not most
-                or (self.found and not self.has_budget and not each.miss.certain)
-            ):
+            if each.explained or not most or (self._has_enough and not each.miss.certain):
                 continue
             if found := await self._pin(each):
                 self.found.append(found)
@@ -184,8 +184,14 @@ class Pursuit:
 
     async def _pin(self, sighting: Sighting) -> Found | None:
         outcome, miss = sighting.outcome, sighting.miss
-        is_counted_next = miss.unproven and (miss.habit or is_weak(self.first, sighting.probe))
-        if not (miss.certain or is_counted_next):
+        if miss.unproven and is_weak(self.first, sighting.probe):
+            # That it cannot quote a part says nothing. Only the count of tokens can tell.
+            counted = await self.attempt(outcome.case.aimed_at(miss))
+            proof = counted.showing(miss) if counted else None
+            if not (counted and proof and proof.certain):
+                return None
+            outcome, miss = counted, proof
+        elif not (miss.certain or (miss.unproven and miss.habit)):
             if id(outcome) not in self._retries:
                 self._retries[id(outcome)] = asyncio.create_task(self.attempt(outcome.case))
             again = await self._retries[id(outcome)]
@@ -222,8 +228,9 @@ class Pursuit:
             outcome = await self.attempt(case)
             if outcome is None or outcome.is_clear_of(miss):
                 break
-            if outcome.showing(miss):
-                return outcome
+            if shown := outcome.showing(miss):
+                # A proof must not shrink to a request that the model merely gets wrong.
+                return None if miss.certain and not shown.certain else outcome
         return None
 
     async def _shrink(self, outcome: Outcome, miss: Miss) -> Outcome | None:

@@ -46,11 +46,11 @@ def judge_scan(endpoint: Measurement, reference: Measurement | None) -> ScanVerd
         return ScanVerdict("undecided", sentence(endpoint.stopped or "No probe was sent"))
     theirs = reference.probes if reference and not endpoint.same_as_reference else None
     probes = tuple(_judged(result, own, theirs) for result in own.results)
-    findings = list(
-        {(f.id, f.triggers): f for probe in probes[::-1] for f in probe.findings}.values()
-    )[::-1]
+    distinct: dict[object, ProbeFinding] = {}
+    for finding in (each for probe in probes for each in probe.findings):
+        distinct.setdefault((finding.id, finding.triggers), finding)
     # With no reasoning parser a grammar starts at once, and other findings follow from that.
-    findings.sort(key=lambda each: each.sign != "inline-reasoning")
+    findings = sorted(distinct.values(), key=lambda each: each.sign != "inline-reasoning")
     notes, statuses = tuple(_notes(findings)), {probe.status for probe in probes}
     remarks = tuple(_remarks(own, findings, theirs is not None))
     if "failed" in statuses:

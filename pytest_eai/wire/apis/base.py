@@ -30,6 +30,7 @@ class Api(ABC):
     headers: ClassVar[tuple[tuple[str, str], ...]] = ()  # besides the key, a Bearer token on all
     lacking: ClassVar[tuple[str, ...]] = ()  # fields of a chat request that it has no word for
     needs_output_limit: ClassVar[bool] = False
+    parses_arguments: ClassVar[bool] = False  # a call's arguments are an object, and no string
     # Its own ways to turn thinking on, tried after those of a profile that expects reasoning.
     reasoning_switches: ClassVar[tuple[JsonObject, ...]] = ()
 

@@ -35,6 +35,7 @@ class Messages(Api):
     headers = (("anthropic-version", "2023-06-01"),)
     lacking = ("logprobs", "seed", "logit_bias", *(n for n in OTHER_SAMPLING if n != "top_k"))
     needs_output_limit = True
+    parses_arguments = True
     reasoning_switches = ({"thinking": {"type": "adaptive"}},)
 
     def decoder(self, assembly: Assembly) -> Decoder:

@@ -6,7 +6,10 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.incidents.families import FAMILIES
-from benchmarks.incidents.trials import try_incident
+from benchmarks.incidents.scanning import scan
+from benchmarks.incidents.slips import slipping
+from benchmarks.incidents.sound import sound
+from benchmarks.incidents.trials import MODEL, try_incident
 from pytest_eai.simulator.deployment import Deployment
 from tests.session.harness import properties, text_of
 
@@ -28,6 +31,23 @@ INCIDENTS = {each.name: each for family in FAMILIES.values() for each in family}
 def test_an_incident_is_stopped_and_named(name):
     trial = try_incident(INCIDENTS[name], seed=0)
     assert trial.caught, trial.scanned.summary.notes
+
+
+def weakened(behaviour):
+    return slipping(behaviour, 0, fixed=True, share=0.6)
+
+
+def test_a_weak_model_is_not_failed_and_costs_little_more():
+    scanned = scan(weakened(sound), MODEL, 0)
+    assert scanned.summary.gate == "pass", scanned.summary.notes
+    assert any("gets much wrong by itself" in each for each in scanned.summary.remarks)
+    assert scanned.traffic.requests <= 550
+
+
+def test_a_weak_model_does_not_hide_a_part_that_is_dropped():
+    summary = scan(weakened(INCIDENTS["system-lost-with-tools"].fault), MODEL, 0).summary
+    assert (summary.gate, summary.notes[0].code) == ("fail", "prompt-dropped")
+    assert summary.notes[0].text.startswith("The system prompt does not reach the model")
 
 
 def test_the_simulator_with_no_options_passes_and_the_report_says_what_was_not_tested(project):

@@ -12,6 +12,7 @@ from pytest_eai.checks.scan.misses import KERNELS, OUTPUT_LIMIT, PARSER, Miss, W
 from pytest_eai.checks.scan.shapes import tool
 from pytest_eai.records.reply import Exchange, Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN
+from pytest_eai.wire.apis.table import api_of
 from pytest_eai.wire.negotiation.fallbacks import OUTPUT
 from pytest_eai.wire.request import asked_output
 
@@ -153,8 +154,8 @@ class CutCall(Case):
         if reply.finish_reason in (*_NORMAL_ENDS, "tool_calls", "tool_use"):
             what = f"a call that was cut at the limit has the finish reason {reply.finish_reason}"
             return Seen(exchange, [Miss("output-cap", "hidden-cut", Weight.PROOF, what, _PASS_ON)])
-        # Unstreamed, that API has an object for the arguments, and so no place for half of them.
-        has_no_place = asker.client.endpoint.api == "messages" and "stream" not in self.shape
+        # Unstreamed, an object has no place for half of the arguments.
+        has_no_place = api_of(asker.client.endpoint).parses_arguments and "stream" not in self.shape
         if reply.tool_calls[0].parsed_arguments() == {} and not has_no_place:
             what = "a call that was cut at the limit comes as a whole one with no arguments"
             miss = Miss("tool-arguments", "cut-call", Weight.PROOF, what, PARSER, rare=True)
