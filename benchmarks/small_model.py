@@ -6,7 +6,7 @@ scan      the scan, on F16 against itself and with no reference
 same      the gate, on F16 against itself
 low       the gate, on 4-bit weights against F16
 accuracy  the gate's paired sample alone, on the 4-bit weights
-routes    preflight on each server's three routes
+routes    the scan on each server's three routes, with no reference
 
 It needs both servers on PATH, and exits 1 if the gate's results are not as expected.
 """
@@ -15,6 +15,7 @@ import argparse
 import json
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,11 @@ from pytest_eai.store.store import Store
 
 PARTS = ("scan", "same", "low", "accuracy", "routes")
 PRECISIONS = {"reference": "F16", "same": "F16", "low": "Q4_0"}
+SERVERS = ("ollama", "llama.cpp")
 SLOTS = 4
+# Ollama's own fault, whatever the model: it ignores `tool_choice`.
+ACCEPTED = ["structured-output/choice-named", "structured-output/choice-none"]
+SETTINGS = {"concurrency": SLOTS, "stall_timeout": 1800}
 PROFILE = {
     "temperature": 0.3,
     "reasoning_effort": None,
@@ -66,7 +71,7 @@ def compared(folder: Path, name: str, check: str) -> JsonObject:
             start = partial(nullcontext, (urls[precision], f"{granite.MODEL}:{precision}"))
             recording = stack.enter_context(recorded(side, start, folder / "replies"))
             url = stack.enter_context(replaying(recording))
-            entries[side] = endpoint(url, granite.MODEL, concurrency=SLOTS, stall_timeout=1800)
+            entries[side] = endpoint(url, granite.MODEL, **SETTINGS, accept=ACCEPTED)
         return measure(folder / f"{check}-{name}", entries, f"--eai-{check}")
 
 
@@ -83,15 +88,15 @@ def gate(folder: Path, name: str) -> str:
     return str(compared(folder, name, "gate")["endpoints"][0]["gate"])
 
 
-def routes(folder: Path) -> None:
-    servers = {
-        "Ollama": (partial(granite.on_ollama, "Q8_0"), f"{granite.MODEL}:Q8_0"),
-        "llama.cpp": (granite.on_llama_cpp, granite.MODEL),
-    }
-    for server, (start, model) in servers.items():
-        with start() as url:
-            entries = {api: endpoint(url, model, api=api, stall_timeout=1800) for api in ROUTES}
-            measure(folder / server, entries, "--eai-preflight", "-v")
+def routes(folder: Path, server: str, apis: Iterable[str], check: str) -> None:
+    if server == "ollama":
+        running, model = granite.on_ollama("F16", SLOTS), f"{granite.MODEL}:F16"
+    else:
+        running, model = granite.on_llama_cpp(SLOTS), granite.MODEL
+    with running as url:
+        for api in apis:
+            entries = {api: endpoint(url, model, api=api, **SETTINGS)}
+            measure(folder / f"{check}-{server}-{api}", entries, f"--eai-{check}", "-v")
 
 
 def main() -> int:
@@ -100,6 +105,9 @@ def main() -> int:
     )
     parser.add_argument("parts", nargs="*", choices=[*PARTS, []], help="default: all")
     parser.add_argument("--keep", type=Path, help="keep replies and reports here, and reuse those")
+    parser.add_argument("--server", action="append", choices=SERVERS, help="of `routes`")
+    parser.add_argument("--api", action="append", choices=ROUTES, help="of `routes`")
+    parser.add_argument("--short", action="store_true", help="only preflight, in `routes`")
     options = parser.parse_args()
     parts = options.parts or PARTS
     with tempfile.TemporaryDirectory() as scratch:
@@ -109,8 +117,8 @@ def main() -> int:
         is_as_expected &= "low" not in parts or gate(folder, "low") == "fail"
         if "accuracy" in parts:
             compared(folder, "low", "quick")
-        if "routes" in parts:
-            routes(folder)
+        for server in (options.server or SERVERS) if "routes" in parts else ():
+            routes(folder, server, options.api or ROUTES, "preflight" if options.short else "scan")
     return 0 if is_as_expected else 1
 
 

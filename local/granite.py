@@ -43,10 +43,11 @@ def on_ollama(precision: str = "F16", slots: int = 1) -> Iterator[str]:
 
 
 @contextmanager
-def on_llama_cpp(precision: str = "Q8_0") -> Iterator[str]:
+def on_llama_cpp(slots: int = 1) -> Iterator[str]:
     with TemporaryDirectory() as folder:
-        own = quantize(weights(), precision, Path(folder))
-        with running_llama_cpp(own, model=MODEL, template=None, context=WINDOW) as base_url:
+        own = quantize(weights(), "Q8_0", Path(folder))
+        server = running_llama_cpp(own, slots=slots, model=MODEL, template=None, context=WINDOW)
+        with server as base_url:
             yield base_url
 
 
