@@ -63,18 +63,14 @@ def judge_scan(endpoint: Measurement, reference: Measurement | None) -> ScanVerd
 
 
 def _judged(result: ProbeResult, own: ProbeSet, theirs: ProbeSet | None) -> ProbeResult:
-    other = (
-        next((each for each in theirs.results if each.name == result.name), None)
-        if theirs
-        else None
-    )
+    other = _result_of(theirs, result.name) if theirs else None
     findings = [
         _finding(each, _is_shared(each, other, theirs) if theirs else None, own)
         for each in result.findings
         if each.basis != "rate"
     ]
     if theirs:
-        findings += [_finding(each, False, own) for each in _beside(result, own, other, theirs)]
+        findings += [_finding(each, False, own) for each in _beside(result, own, theirs)]
     status = next(
         (s for s in _GRAVEST_FIRST if s in {result.status, *(f.status for f in findings)}),
         result.status,
@@ -100,10 +96,13 @@ def _judged(result: ProbeResult, own: ProbeSet, theirs: ProbeSet | None) -> Prob
     return result
 
 
-def _beside(
-    result: ProbeResult, own: ProbeSet, other: ProbeResult | None, theirs: ProbeSet
-) -> Iterator[ProbeFinding]:
-    """What shows only in a comparison."""
+def _result_of(probes: ProbeSet, name: str) -> ProbeResult | None:
+    return next((each for each in probes.results if each.name == name), None)
+
+
+def _excess(result: ProbeResult, own: ProbeSet, theirs: ProbeSet) -> Iterator[ProbeFinding]:
+    """Slips, if there are clearly more than at the reference."""
+    other = _result_of(theirs, result.name)
     for finding in result.findings:
         if finding.basis == "rate" and other and other.replies:
             # A weak model's misses are not followed up, so none of them is explained.
@@ -114,6 +113,15 @@ def _beside(
                     f"{other.replies} at the reference. For one, {finding.what}"
                 )
                 yield replace(finding, what=what, misses=1, tries=1)
+
+
+def _beside(result: ProbeResult, own: ProbeSet, theirs: ProbeSet) -> Iterator[ProbeFinding]:
+    """What shows only in a comparison."""
+    for finding in _excess(result, own, theirs):
+        # A model that copies plain text worse gets calls wrong too, whatever its parser does.
+        everywhere = (each for probe in own.results for each in _excess(probe, own, theirs))
+        cause = next((each for each in everywhere if each.code == "garbled-output"), finding)
+        yield replace(finding, code=cause.code, remedy=cause.remedy)
     found: list[tuple[str, ProbeFinding]] = []
     if result.name == counts.PROBE:
         found = [

@@ -63,6 +63,29 @@ def test_slips_count_only_at_a_rate_clearly_over_the_references():
     assert gates == ["pass", "pass", "fail"]
 
 
+def test_a_model_that_is_worse_at_text_too_is_not_blamed_on_its_tool_parser():
+    """As granite-4.0-350m at Q4_0 is, beside F16."""
+
+    def slipping(calls, text):
+        def result(name, code, remedy, misses):
+            rate = ProbeFinding(code, "rate", "it is wrong", "rate", name, remedy=remedy)
+            findings = (replace(rate, misses=misses, tries=50),)
+            return ProbeResult(name, "passed", "", None, 0, findings, 50, misses, misses)
+
+        results = (
+            result("calls", "tool-markup", "Check the parser", calls),
+            result("text", "garbled-output", "Check the quantisation", text),
+        )
+        return measured("it", {}, probes=ProbeSet(results, weak=True))
+
+    (note,) = judge_scan(slipping(46, 50), slipping(16, 19)).notes
+    assert note.code == "garbled-output"
+    assert "quantisation" in note.text
+    assert "parser" not in note.text
+    (note,) = judge_scan(slipping(46, 20), slipping(16, 19)).notes
+    assert note.code == "tool-markup"
+
+
 @pytest.mark.parametrize(
     ("entry", "gate"),
     [
