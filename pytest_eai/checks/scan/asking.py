@@ -305,3 +305,12 @@ def empty_answer(reply: Reply, code: str = "") -> Miss | None:
         what += ", which may sit in the reasoning"
     remedy = "Check the reasoning parser (--reasoning-parser) and the tool-call parser"
     return Miss("empty-answer", "empty", Weight.SIGN, what, remedy)
+
+
+def unasked_call(reply: Reply, shape: Shape) -> Miss | None:
+    if not reply.tool_calls:
+        return None
+    what = f"a call to {quoted(reply.tool_calls[0].name)} comes in place of the text"
+    remedy = "Check the tool-call parser (--tool-call-parser), and that no gateway forces a call"
+    is_loop = shape.get("history") in ("open", "steps", "pair")
+    return Miss("tool-arguments", "unasked-call", Weight.SLIP, what, remedy, habit=is_loop)

@@ -66,12 +66,6 @@ class Pursuit:
     def has_budget(self) -> bool:
         return self.asker.client.requests < self._last_request
 
-    @property
-    def _has_enough(self) -> bool:
-        """Until something fails the endpoint, no miss is dropped for want of budget."""
-        faults = (each for each in self.found if each.basis == "fault" and not each.miss.rare)
-        return not self.has_budget and any(faults)
-
     async def attempt(self, case: Case) -> Outcome | None:
         with suppress(NoReply, Untested, Unmeasured):
             return await self.asker.attempt(case)
@@ -133,8 +127,7 @@ class Pursuit:
 
     async def _topic(self, sightings: list[Sighting], most: int = _FINDINGS_A_TOPIC) -> None:
         def cost(each: Sighting) -> tuple[int, bool]:
-            case = each.outcome.case
-            return int(case.shape.get("length", 0)), not case.tests_the_model
+            return _length(each.outcome), not each.outcome.case.tests_the_model
 
         sightings = sorted(sightings, key=cost)
         if sightings[0].miss.unproven and is_weak(self.first, sightings[0].probe):
@@ -142,8 +135,9 @@ class Pursuit:
             asked = [max(sightings, key=lambda each: len(each.outcome.case.shape))]
         else:
             asked = sightings
-        for each in asked:
-            if each.explained or not most or (self._has_enough and not each.miss.certain):
+        for n, each in enumerate(asked):
+            # Whatever the budget, one miss of each topic is followed up.
+            if each.explained or not most or (n and not (self.has_budget or each.miss.certain)):
                 continue
             if found := await self._pin(each):
                 self.found.append(found)
@@ -198,8 +192,13 @@ class Pursuit:
             if again is None or again.is_clear_of(miss):
                 return None
         smallest = await self._shrink(outcome, miss)
-        if smallest is None:
-            return None
+        found = await self._confirm(smallest, outcome, miss) if smallest else None
+        if smallest and not (found or miss.unproven) and _length(smallest) < _length(outcome):
+            # A fault that grows with length shows only now and then where it starts.
+            return await self._confirm(outcome, outcome, miss)
+        return found
+
+    async def _confirm(self, smallest: Outcome, outcome: Outcome, miss: Miss) -> Found | None:
         miss, case = smallest.showing(miss) or miss, smallest.case
         is_known = any(found.miss.sign == miss.sign for found in self.found)
         count = 0 if miss.certain else _CONFIRMING_AGAIN if is_known else _CONFIRMING
@@ -287,3 +286,7 @@ class Pursuit:
                 or (each.miss.habit and not each.miss.unproven and counts[each.miss.topic] > 1)
             )
         )
+
+
+def _length(outcome: Outcome) -> int:
+    return int(outcome.case.shape.get("length", 0))

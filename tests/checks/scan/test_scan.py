@@ -26,6 +26,7 @@ INCIDENTS = {each.name: each for family in FAMILIES.values() for each in family}
         "evicted-hit-rubbish",
         "neighbour-answered",
         "wrong-pool",
+        "calls-too-often",
     ],
 )
 def test_an_incident_is_stopped_and_named(name):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_eai.checks.scan import prompts, values
-from pytest_eai.checks.scan.asking import Asker, Case, Codes, Seen, empty_answer
+from pytest_eai.checks.scan.asking import Asker, Case, Codes, Seen, empty_answer, unasked_call
 from pytest_eai.checks.scan.changes import text_change
 from pytest_eai.checks.scan.misses import (
     DECODING,
@@ -60,10 +60,8 @@ class Copy(Case):
 
     def _miss(self, reply: Reply, text: str, first: str, last: str) -> Miss | None:
         content = reply.content
-        if reply.tool_calls:
-            what = f"a call to {quoted(reply.tool_calls[0].name)} comes in place of the text"
-            is_loop = self.shape.get("history") in ("open", "steps", "pair")
-            return Miss("tool-markup", "unasked-call", Weight.SLIP, what, DECODING, habit=is_loop)
+        if miss := unasked_call(reply, self.shape):
+            return miss
         if text in content:
             return _surplus(content, text)
         if reply.cut and not content.strip():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from pytest_eai.checks.client import Question
 from pytest_eai.checks.scan import prompts
-from pytest_eai.checks.scan.asking import Asker, Case, Codes, Outcome, Refused, Seen
+from pytest_eai.checks.scan.asking import Asker, Case, Codes, Outcome, Refused, Seen, unasked_call
 from pytest_eai.checks.scan.misses import ISOLATION, KERNELS, TEMPLATE, WINDOW, Miss, Weight
 from pytest_eai.checks.scan.shapes import Conversation, Shape, tool
 from pytest_eai.records.endpoint import TemplatePart
@@ -76,7 +76,10 @@ class Parts(Case):
             return replace(miss, rare=has_half and whole in _THE_ASSISTANTS)
 
         if not self.focus:
-            return Seen(exchange, [weighed(self._suspicion(part, asker)) for part in missing])
+            suspicions = [weighed(self._suspicion(part, asker)) for part in missing]
+            # The last miss speaks for the reply. A call explains why it lists nothing.
+            call = unasked_call(reply, self.shape) if len(missing) == len(marks) else None
+            return Seen(exchange, [*suspicions, *filter(None, [call])])
         if self.focus not in missing:
             return Seen(exchange)
         longer = _question(replace(conversation, mark=lambda part: mark(part, self.focus)))
