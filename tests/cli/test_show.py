@@ -1,3 +1,5 @@
+import os
+import subprocess
 import sys
 from dataclasses import replace
 from importlib.metadata import version
@@ -159,3 +161,20 @@ def test_the_version_is_the_packages(capsys):
     with pytest.raises(SystemExit):
         main(["--version"])
     assert version("pytest-eai") in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("is_open", [False, True], ids=["closed", "still being written"])
+def test_a_store_can_be_shown_with_no_write_access(store, folder, is_open):
+    record(store, run(measured(correct=3), reference=measured("reference")))
+    if not is_open:
+        store.close()
+    paths = [folder, *folder.rglob("*")]
+    for path in paths:
+        path.chmod(0o555)
+    # Root writes whatever the mode, unless it gives that right up.
+    plain_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    command = [*plain_user, sys.executable, "-m", "pytest_eai", "show", "1", "--dir", folder]
+    shown = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (shown.returncode, shown.stderr) == (0, "")
+    assert "40.0%" in shown.stdout
+    assert {folder, *folder.rglob("*")} == set(paths)
