@@ -206,7 +206,7 @@ class Asker:
         else:
             common, own = self._read(seen.exchange), seen.misses
         found = case.read(common, own)
-        if (inline := self._inline(seen.exchange)) and not any(miss.rare for miss in found):
+        if (inline := self._inline(case, seen.exchange)) and not any(miss.rare for miss in found):
             found = [inline, *(miss for miss in found if inline.habit or miss.certain)]
         return Outcome(
             case, seen.exchange, found, seen.detail, time.monotonic() - began, seen.blank
@@ -255,13 +255,15 @@ class Asker:
             return [Miss("repetition", "loop", Weight.SIGN, what, misses.KERNELS)]
         return []
 
-    def _inline(self, exchange: Exchange) -> Miss | None:
+    def _inline(self, case: Case, exchange: Exchange) -> Miss | None:
         """Some models' own APIs leave their reasoning in the answer too."""
         reply = exchange.reply
         if not (reply and reply.reasoning.strip()) or reply.reasoning_field:
             return None
         what = f"reasoning arrives inside the answer: {quoted(reply.reasoning.strip())}"
-        miss = Miss("token-leak", "inline-reasoning", Weight.PROOF, what, misses.REASONING_PARSER)
+        # With thinking off a server stops parsing it, and relies on the template to prevent it.
+        remedy = misses.TEMPLATE if case.shape.get("thinking") == "off" else misses.REASONING_PARSER
+        miss = Miss("token-leak", "inline-reasoning", Weight.PROOF, what, remedy)
         return replace(miss, habit=not self.client.profile.expects_reasoning)
 
     def _refusal(self, case: Case, failure: Failure) -> Miss:

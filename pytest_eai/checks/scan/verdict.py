@@ -50,7 +50,7 @@ def judge_scan(endpoint: Measurement, reference: Measurement | None) -> ScanVerd
     for finding in (each for probe in probes for each in probe.findings):
         distinct.setdefault((finding.id, finding.triggers), finding)
     # With no reasoning parser a grammar starts at once, and other findings follow from that.
-    findings = sorted(distinct.values(), key=lambda each: each.sign != "inline-reasoning")
+    findings = sorted(distinct.values(), key=_shows_no_reasoning_parser, reverse=True)
     notes, statuses = tuple(_notes(findings)), {probe.status for probe in probes}
     remarks = tuple(_remarks(own, findings, theirs is not None))
     if "failed" in statuses:
@@ -60,6 +60,10 @@ def judge_scan(endpoint: Measurement, reference: Measurement | None) -> ScanVerd
         )
     is_measured = "passed" in statuses and "unmeasured" not in statuses
     return ScanVerdict("pass" if is_measured else "undecided", None, notes, probes, remarks)
+
+
+def _shows_no_reasoning_parser(finding: ProbeFinding) -> bool:
+    return finding.sign == "inline-reasoning" and _MODES.issuperset(finding.triggers)
 
 
 def _judged(result: ProbeResult, own: ProbeSet, theirs: ProbeSet | None) -> ProbeResult:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.incidents.families import FAMILIES
+from benchmarks.incidents.parts import thinking
 from benchmarks.incidents.scanning import scan
 from benchmarks.incidents.slips import slipping
 from benchmarks.incidents.sound import sound
@@ -32,6 +33,16 @@ INCIDENTS = {each.name: each for family in FAMILIES.values() for each in family}
 def test_an_incident_is_stopped_and_named(name):
     trial = try_incident(INCIDENTS[name], seed=0)
     assert trial.caught, trial.scanned.summary.notes
+
+
+def test_reasoning_in_the_answer_with_thinking_off_is_put_down_to_the_template():
+    def thinks_anyway(x):
+        if not thinking(x):
+            x.reply.content = f"<think>Let me see.</think>{x.reply.content}"
+
+    notes = scan(thinks_anyway, MODEL, 0).summary.notes
+    leak = next(note for note in notes if note.code == "token-leak")
+    assert "only with thinking off. Check the chat template" in leak.text
 
 
 def weakened(behaviour):

@@ -106,3 +106,10 @@ def test_a_missing_reasoning_parser_is_named_before_what_follows_from_it():
     inline = ProbeFinding("token-leak", "inline-reasoning", "it is in the answer")
     notes = judge_scan(scanned(lost, inline), None).notes
     assert [note.code for note in notes] == ["token-leak", "short-reasoning"]
+
+
+def test_reasoning_that_leaks_only_with_thinking_off_is_no_missing_parser():
+    lost = ProbeFinding("short-reasoning", "lost", "none with tools")
+    inline = ProbeFinding("token-leak", "inline-reasoning", "", triggers=("with thinking off",))
+    notes = judge_scan(scanned(lost, inline), None).notes
+    assert [note.code for note in notes] == ["short-reasoning", "token-leak"]
