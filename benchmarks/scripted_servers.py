@@ -33,6 +33,8 @@ from pytest_eai.records.values import JsonObject
 PARTS = ("stock", "index", "misconfigured")
 # What the scan must find on stock servers.
 KNOWN = yaml.safe_load(Path(__file__).with_name("stock_faults.yaml").read_bytes())
+# Which marker leaks there depends on how tokens fall into chunks, so any of its ids will do.
+BY_TIMING = ("sglang", "gpt-oss-120b", "responses")
 ON_EVERY_ROUTE = ("glm-5.2", "gpt-oss-120b")
 _WINDOW = {"vllm": "--max-model-len", "sglang": "--context-length"}
 
@@ -92,7 +94,8 @@ def stock(folder: Path, setup: Setup, url: str, apis: Sequence[str]) -> Iterator
         failed, expected = found(result, "failed"), known(setup, result["name"])
         cells = name_of(setup), result["name"], result["gate"], ", ".join(failed)
         is_as_expected = result["gate"] == ("fail" if expected else "pass")
-        is_as_expected &= set(expected) <= set(failed)  # load may bring out more
+        enough = any if (setup.server, setup.model, result["name"]) == BY_TIMING else all
+        is_as_expected &= enough(each in failed for each in expected)  # load may bring out more
         yield f"| {' | '.join(cells)} | {len(found(result, 'warned'))} |", is_as_expected
 
 
