@@ -296,7 +296,8 @@ def eval_repeats(info: EvalInfo, endpoint: EndpointSummary) -> str:
 
 def probe_tally(endpoint: EndpointSummary) -> str:
     counts = Counter(probe.status for probe in endpoint.probes)
-    return ", ".join(f"{count} {status}" for status, count in counts.items()) or "no probe ran"
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    return tally or "no probe has a result"
 
 
 def spend(spent: Spend) -> str:

@@ -221,6 +221,20 @@ def test_a_probe_whose_requests_failed_is_sent_again(project):
     assert project.run("--eai-drift", "--eai-resume").ret == 0
 
 
+def test_an_interrupted_scan_decides_nothing_and_is_sent_again(project):
+    simulator = project.serve(None, tried=replace(PERFECT, latency=0.3))
+    with project.spawn("--eai-scan", "--eai-concurrency=2") as process:
+        wait_until(lambda: simulator.stats("tried").requests >= 10, process)
+        process.terminate()
+        output = process.communicate(timeout=60)[0]
+    assert process.returncode == 2
+    assert "tried: UNDECIDED, no probe has a result" in output
+
+    simulator.redeploy("tried", PERFECT)
+    assert project.run("--eai-scan", "--eai-resume").ret == 0
+    assert project.report()["run"] == 1
+
+
 def test_a_signal_while_the_reports_are_written_costs_none_of_them(project):
     project.serve(tried=PERFECT)
     project.pytester.makeconftest(

@@ -24,7 +24,8 @@ class Scan(Check):
         self._scanner = Scanner(short=self.name == "preflight")
 
     def announcement(self, run: Run, attempts: int) -> str:
-        return f"scan of {', '.join(each.name for each in run.live)}: about two minutes"
+        names = ", ".join(each.name for each in run.live)
+        return f"scan of {names}: about two minutes at 100 tokens a second"
 
     async def measure(self, own: LiveEndpoint, run: LiveRun) -> None:
         await self._scanner.measure(own, run)
