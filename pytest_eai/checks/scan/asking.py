@@ -27,6 +27,7 @@ Codes = Callable[[], str]  # gives a new one at each call
 _LETTERS = "BCDFGHJKMNPQRSTVWXZ"
 _SHORTEST_LONG = 250
 _WELL_BELOW = 0.9
+_HELD_BACK = 16  # tokens of its window that a server may leave unused
 _STRAY_REMEDIES = {"stray-script": misses.KERNELS, "garbled-output": misses.DECODING}
 
 
@@ -138,6 +139,7 @@ class Asker:
     client: ProbeClient
     seed: int
     needed_tokens: int = 0  # the longest prompt that the endpoint must take
+    window: int | None = None  # the context that it is held to
     # What the scan has learned of the endpoint so far.
     chars_per_token: float = CHARS_PER_TOKEN
     streams_only: bool = False
@@ -237,7 +239,7 @@ class Asker:
                 what = f"a reply holds {code}, which only another request was given"
                 return [Miss("cross-talk", "other-request", Weight.PROOF, what, misses.ISOLATION)]
         loop = next(filter(is_looping, texts[0 if reply.cut else 1 :]), None)
-        if not loop and (miss := _cut_short(exchange)):
+        if not (loop or self.fills_window(reply)) and (miss := _cut_short(exchange)):
             return [miss]
         if reply.markup and request.get("tool_choice") != "none":
             where = " into the reasoning" if reply.markup not in reply.content else ""
@@ -254,6 +256,11 @@ class Asker:
             what = f"the reply loops: {quoted(loop[-60:])}"
             return [Miss("repetition", "loop", Weight.SIGN, what, misses.KERNELS)]
         return []
+
+    def fills_window(self, reply: Reply) -> bool:
+        """Then our own prompt left no more room, and no limit on output made the cut."""
+        total = (reply.usage.prompt_tokens or 0) + (counted_output(reply) or 0)
+        return self.window is not None and total >= self.window - _HELD_BACK
 
     def _inline(self, case: Case, exchange: Exchange) -> Miss | None:
         """Some models' own APIs leave their reasoning in the answer too."""

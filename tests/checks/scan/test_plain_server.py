@@ -64,6 +64,24 @@ async def test_missing_or_placeholder_usage_fails_nothing(count, not_passed):
     assert await not_passed(thinker, REASONER) == NOT_SHOWN
 
 
+@pytest.mark.parametrize(("prompt_tokens", "is_capped"), [(1968, False), (1500, True)])
+async def test_a_reply_that_fills_the_window_shows_no_output_cap(
+    prompt_tokens, is_capped, tmp_path
+):
+    def respond(request):
+        if not request.body.get("tools"):
+            return sound()(request)
+        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 80}
+        return completion({"content": filler(150)}, "length", usage=usage)
+
+    profile = Profile(max_output_tokens=256, context_window=2048)
+    with serve(respond) as server:
+        summary = await summary_of(
+            "preflight", [server.endpoint()], None, profile, tmp_path, longest_prompt=900
+        )
+    assert ("output-cap" in {note.code for note in summary.endpoints[0].notes}) == is_capped
+
+
 async def test_a_long_answer_does_not_hide_the_efforts_growth(not_passed):
     def respond(request):
         if "Problem" not in str(request.body["messages"]):

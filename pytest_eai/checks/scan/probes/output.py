@@ -84,7 +84,8 @@ class LongOutput(Case):
         exchange, reply = await asker.ask(question)
         tokens = counted_output(reply) or len(reply.reasoning + reply.content) // CHARS_PER_TOKEN
         found = [*_broken_off(reply, count), *_strays_from(reply, tokens)][:1]
-        if reply.cut and asked_output(exchange.request) is None and tokens < self.tokens + 4096:
+        is_capped = reply.cut and tokens < self.tokens + 4096 and not asker.fills_window(reply)
+        if is_capped and asked_output(exchange.request) is None:
             what = f"with no limit asked for, output stops at {tokens:,} tokens"
             found = [
                 Miss(
