@@ -139,7 +139,6 @@ class Asker:
     client: ProbeClient
     seed: int
     needed_tokens: int = 0  # the longest prompt that the endpoint must take
-    window: int | None = None  # the context that it is held to
     # What the scan has learned of the endpoint so far.
     chars_per_token: float = CHARS_PER_TOKEN
     streams_only: bool = False
@@ -260,7 +259,8 @@ class Asker:
     def fills_window(self, reply: Reply) -> bool:
         """Then our own prompt left no more room, and no limit on output made the cut."""
         total = (reply.usage.prompt_tokens or 0) + (counted_output(reply) or 0)
-        return self.window is not None and total >= self.window - _HELD_BACK
+        windows = (self.client.settings.context_window, self.client.profile.context_window)
+        return any(total >= window - _HELD_BACK for window in filter(None, windows))
 
     def _inline(self, case: Case, exchange: Exchange) -> Miss | None:
         """Some models' own APIs leave their reasoning in the answer too."""

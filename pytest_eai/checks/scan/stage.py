@@ -60,13 +60,13 @@ class Scanner:
         own.activity = "probing"
         client = ProbeClient(own.endpoint, run.profile, settings, own.concurrency)
         needed = longest = run.longest_prompt_tokens
-        # A window that the server itself lists may be the very fault.
-        known = (own.endpoint.context_window, run.profile.context_window)
-        window = next(filter(None, known[:: -1 if own.endpoint.window_is_listed else 1]), None)
         if not self._short:
+            # A window that the server itself lists may be the very fault.
+            known = (own.endpoint.context_window, run.profile.context_window)
+            window = next(filter(None, known[:: -1 if own.endpoint.window_is_listed else 1]), None)
             longest = max(needed, min(_LONG_PROMPT, (window or 10**9) - _ROOM_TO_ANSWER))
             needed = longest if window else needed
-        asker = Asker(client, run.planned.seed, needed, window)
+        asker = Asker(client, run.planned.seed, needed)
         first = FirstRound(asker)
         await (first.short if self._short else first.whole)(longest)
         measures, samples = dict(asker.measures), dict(asker.samples)

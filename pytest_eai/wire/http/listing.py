@@ -7,6 +7,7 @@ import anyio
 import httpx
 
 from pytest_eai.records.endpoint import Endpoint
+from pytest_eai.records.values import JsonObject
 from pytest_eai.wire import limits
 from pytest_eai.wire.errors.request_error import RequestError
 from pytest_eai.wire.http.address import headers_of, proxy_for
@@ -25,7 +26,7 @@ async def listed_models(endpoint: Endpoint) -> dict[str, int | None]:
             listing = json.loads(await lister.fetch())
             entries = listing.get("data") if isinstance(listing, dict) else listing
     return {
-        entry["id"]: _window(entry.get("max_model_len"))
+        entry["id"]: _window(entry)
         for entry in (entries if isinstance(entries, list) else ())
         if isinstance(entry, dict) and _is_a_name(entry.get("id"))
     }
@@ -35,7 +36,9 @@ def _is_a_name(value: object) -> bool:
     return isinstance(value, str) and bool(value.strip()) and value.isprintable()
 
 
-def _window(value: object) -> int | None:
+def _window(entry: JsonObject) -> int | None:
+    meta = entry.get("meta")  # llama.cpp's, with the window of each of its slots
+    value = entry.get("max_model_len") or (isinstance(meta, dict) and meta.get("n_ctx"))
     return value if type(value) is int and value > 0 else None
 
 
