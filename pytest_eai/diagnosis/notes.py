@@ -45,7 +45,8 @@ def diagnose(
 def _findings(measurement: Measurement, pairings: Sequence[Pairing]) -> list[Finding]:
     """In the order in which they claim attempts: what surely loses an answer comes before what
     only makes that likelier."""
-    truncation = truncation_finding(pairings)
+    difficulty = measurement.difficulty
+    truncation = truncation_finding(pairings, difficulty.longest_prompt if difficulty else None)
     truncated = {attempt.key for attempt in truncation.attempts} if truncation else set()
     symptoms = list(excess_findings(pairings, truncated, measurement.settings))
     # A cut reply still shows how much the model would write, up to the cap.

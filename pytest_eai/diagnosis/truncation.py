@@ -25,8 +25,9 @@ class _Count(NamedTuple):
         return self.reported < min(share * self.expected, self.expected - by_tokens)
 
 
-def truncation_finding(pairings: Sequence[Pairing]) -> Finding | None:
-    by_eval = [_counts(pairing) for pairing in pairings]
+def truncation_finding(pairings: Sequence[Pairing], longest: int | None) -> Finding | None:
+    """`longest` is the length, in tokens, that the gate cut its own prompts to."""
+    by_eval = [_counts(pairing, longest) for pairing in pairings]
     # A server that reported more for another prompt can hold this one: its count is then a matter
     # of templates, or of cached tokens left out.
     ceiling = max((count.reported for counts in by_eval for count in counts), default=0)
@@ -44,13 +45,14 @@ def truncation_finding(pairings: Sequence[Pairing]) -> Finding | None:
     return Finding("context-truncated", evidence, _REMEDY, attempts, effect="weakens")
 
 
-def _counts(pairing: Pairing) -> list[_Count]:
+def _counts(pairing: Pairing, longest: int | None) -> list[_Count]:
     counts = []
     chars = {task.id: task.prompt_chars for task in pairing.own.info.tasks}
     for task in pairing.own.rows:
         theirs = [r.evidence.prompt_tokens or 0 for r in pairing.graded_at_reference(task)]
         known = max(theirs, default=0)
-        expected = known or chars[task] // CHARS_PER_TOKEN
+        guess = chars[task] // CHARS_PER_TOKEN
+        expected = known or min(guess, longest or guess)
         counts += [
             _Count(attempt, attempt.evidence.prompt_tokens, expected, estimated=not known)
             for attempt in pairing.graded(task)

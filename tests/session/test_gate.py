@@ -58,6 +58,7 @@ def test_each_stage_stops_its_own_fault_and_spares_the_later_ones(project, gener
     assert sound["spend"]["input_tokens"] + sound["spend"]["output_tokens"] < 500_000
     assert 0 < sound["detectable_loss"] < 0.2
     assert 0.6 < report["reference"]["index"]["value"] < 0.95
+    assert "context-truncated" not in text_of(result)  # it is we who fit recall to the window
     assert "skipped" not in result.parseoutcomes()
     assert project.cases()["verdict[leaking]"].find("failure") is not None
 
