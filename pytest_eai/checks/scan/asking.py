@@ -259,8 +259,8 @@ class Asker:
     def fills_window(self, reply: Reply) -> bool:
         """Then our own prompt left no more room, and no limit on output made the cut."""
         total = (reply.usage.prompt_tokens or 0) + (counted_output(reply) or 0)
-        windows = (self.client.settings.context_window, self.client.profile.context_window)
-        return any(total >= window - _HELD_BACK for window in filter(None, windows))
+        window = self.client.settings.context_window or self.client.profile.context_window
+        return window is not None and total >= window - _HELD_BACK
 
     def _inline(self, case: Case, exchange: Exchange) -> Miss | None:
         """Some models' own APIs leave their reasoning in the answer too."""

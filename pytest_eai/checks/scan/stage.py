@@ -10,7 +10,7 @@ from pytest_eai.checks.base import LiveEndpoint, LiveRun
 from pytest_eai.checks.client import ProbeClient
 from pytest_eai.checks.scan import prompts, rates
 from pytest_eai.checks.scan.asking import Asker, Outcome
-from pytest_eai.checks.scan.probes.context import PROMPT_TOKENS
+from pytest_eai.checks.scan.probes.context import PROMPT_TOKENS, ROOM_TO_ANSWER
 from pytest_eai.checks.scan.pursuit import Found, Pursuit
 from pytest_eai.checks.scan.rounds import SHORT_PROBES, FirstRound
 from pytest_eai.checks.scan.weakness import MEASURED_BY, is_weak
@@ -30,7 +30,6 @@ _PROBES = (
     *("long prompts", "prefix cache", "load", rates.REPLICAS, "token counts", rates.EVERY_REPLY),
 )
 _LONG_PROMPT = 32_000
-_ROOM_TO_ANSWER = 1024
 _AT_REFERENCE = 4  # tries
 _EXAMPLES = 3
 
@@ -61,10 +60,8 @@ class Scanner:
         client = ProbeClient(own.endpoint, run.profile, settings, own.concurrency)
         needed = longest = run.longest_prompt_tokens
         if not self._short:
-            # A window that the server itself lists may be the very fault.
-            known = (own.endpoint.context_window, run.profile.context_window)
-            window = next(filter(None, known[:: -1 if own.endpoint.window_is_listed else 1]), None)
-            longest = max(needed, min(_LONG_PROMPT, (window or 10**9) - _ROOM_TO_ANSWER))
+            window = _window_owed(own, run)
+            longest = max(needed, min(_LONG_PROMPT, (window or 10**9) - ROOM_TO_ANSWER))
             needed = longest if window else needed
         asker = Asker(client, run.planned.seed, needed)
         first = FirstRound(asker)
@@ -114,6 +111,17 @@ class Scanner:
             accept=own.endpoint.accept,
         )
         return _with_spend(probes, client)
+
+
+def _window_owed(own: LiveEndpoint, run: LiveRun) -> int | None:
+    """One that the server itself lists may be the very fault, so any other word comes first."""
+    window = own.endpoint.context_window
+    if window is None or not own.endpoint.window_is_listed:
+        return window or run.profile.context_window
+    if run.profile.context_window or run.planned.reference is None:
+        return run.profile.context_window or window
+    known = run.reference.endpoint if run.reference else run.planned.reference.settings
+    return max(window, known.context_window) if known and known.context_window else None
 
 
 def _with_spend(probes: ProbeSet, client: ProbeClient) -> ProbeSet:

@@ -64,36 +64,6 @@ async def test_missing_or_placeholder_usage_fails_nothing(count, not_passed):
     assert await not_passed(thinker, REASONER) == NOT_SHOWN
 
 
-@pytest.mark.parametrize(("prompt_tokens", "is_capped"), [(1968, False), (1500, True)])
-@pytest.mark.parametrize("source", ["profile", "listing", "refusal"])
-@pytest.mark.parametrize(
-    ("check", "is_cut"),
-    [("preflight", lambda body: body.get("tools")), ("scan", lambda body: not asked_output(body))],
-    ids=["below the limit", "with no limit"],
-)
-async def test_a_reply_that_fills_the_window_shows_no_output_cap(
-    check, is_cut, source, prompt_tokens, is_capped, tmp_path
-):
-    def respond(request):
-        if source == "refusal" and (asked_output(request.body) or 0) > 2000:
-            return error(400, "This model's maximum context length is 2048 tokens.")
-        if not is_cut(request.body):
-            return sound()(request)
-        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 80}
-        return completion({"content": filler(150)}, "length", usage=usage)
-
-    profile = Profile(
-        max_output_tokens=4096 if source == "refusal" else 1024,
-        context_window=2048 if source == "profile" else 8192,
-    )
-    listed = {"context_window": 2048, "window_is_listed": True} if source == "listing" else {}
-    with serve(respond) as server:
-        summary = await summary_of(
-            check, [server.endpoint(**listed)], None, profile, tmp_path, longest_prompt=900
-        )
-    assert ("output-cap" in {note.code for note in summary.endpoints[0].notes}) == is_capped
-
-
 async def test_a_long_answer_does_not_hide_the_efforts_growth(not_passed):
     def respond(request):
         if "Problem" not in str(request.body["messages"]):

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from pytest_eai.checks.client import Question
+from pytest_eai.checks.client import Question, counted_output
 from pytest_eai.checks.scan import prompts
 from pytest_eai.checks.scan.asking import Asker, Case, Codes, Seen
 from pytest_eai.checks.scan.misses import KERNELS, WINDOW, Miss, Weight, quoted
+from pytest_eai.records.reply import Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN
 
 RECALL = "recall"
 PROMPT_TOKENS = "prompt tokens"
+ROOM_TO_ANSWER = 1024  # tokens of the window that the longest prompt leaves
 _GROWTH = 4
 _SHORTEST = 100  # tokens of filler that are enough to learn the tokenizer's rate
 _LOOSEST_RATE = 1 / 8  # tokens a character: no tokenizer packs plain English tighter
@@ -79,8 +81,10 @@ class Recall(Case):
                 what = f"at about {likely:,} tokens: the first line is lost to truncation"
                 found.append(replace(clipped, sign="start-lost", what=what, tokens=counted))
             return Seen(exchange, found, detail)
-        if is_recalled or (reply.cut and not reply.content.strip()):
+        if is_recalled:
             return Seen(exchange, detail=detail)
+        if reply.cut and not reply.content.strip():
+            return Seen(exchange, _no_room(asker, reply, length), blank=True)
         what = f"at about {tokens:,} tokens: the code in the first line was not recalled, "
         what += f"but {quoted(reply.content)}"
         miss = Miss("context-truncated", "not-recalled", Weight.SLIP, what, WINDOW, tokens=tokens)
@@ -96,6 +100,16 @@ class Recall(Case):
 
     def triggers(self, miss: Miss) -> list[str]:
         return [] if miss.certain or miss.sign == "not-recalled" else super().triggers(miss)
+
+
+def _no_room(asker: Asker, reply: Reply, length: int) -> list[Miss]:
+    """A model may think past the room that we leave, but the window must leave that much."""
+    written = counted_output(reply) or 0
+    if not asker.fills_window(reply) or 2 * written > ROOM_TO_ANSWER:
+        return []
+    what = f"at about {length:,} tokens, the window leaves no room for an answer"
+    miss = Miss("context-limit", "window", Weight.PROOF, what, WINDOW, certain=True, tokens=length)
+    return [replace(miss, habit=length > asker.needed_tokens)]
 
 
 def lengths(longest: int) -> list[int]:

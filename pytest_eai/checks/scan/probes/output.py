@@ -8,7 +8,15 @@ from pytest_eai.checks.client import ProbeClient, counted_output
 from pytest_eai.checks.scan import prompts
 from pytest_eai.checks.scan.asking import Asker, Case, Codes, Seen, Untested
 from pytest_eai.checks.scan.changes import shared_start
-from pytest_eai.checks.scan.misses import KERNELS, OUTPUT_LIMIT, PARSER, Miss, Weight, quoted
+from pytest_eai.checks.scan.misses import (
+    KERNELS,
+    OUTPUT_LIMIT,
+    PARSER,
+    WINDOW,
+    Miss,
+    Weight,
+    quoted,
+)
 from pytest_eai.checks.scan.shapes import tool
 from pytest_eai.records.reply import Exchange, Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN
@@ -58,7 +66,8 @@ class OutputLimit(Case):
             else f"{len(reply.reasoning + reply.content):,} characters"
         )
         ending = "wrote" if _may_be_cut(reply) else "the model ended by itself after"
-        detail = f"accepts {accepted:,}; {ending} {length}. A silent cap above that would not show"
+        most = min(accepted, asker.client.settings.context_window or accepted)
+        detail = f"accepts {most:,}; {ending} {length}. A silent cap above that would not show"
         return Seen(exchange, found, detail)
 
     async def _write(self, asker: Asker, codes: Codes, limit: int) -> tuple[Exchange, Reply]:
@@ -213,8 +222,17 @@ def _too_low(client: ProbeClient, accepted: int) -> list[Miss]:
     needed = min(
         profile.max_output_tokens, _ENOUGH_TO_THINK if client.thinks else _ENOUGH_TO_ANSWER
     )
-    if accepted >= needed or all(each.setting != OUTPUT for each in client.settings.fallbacks):
+    if accepted < needed and any(each.setting == OUTPUT for each in client.settings.fallbacks):
+        what = f"only {accepted:,} output tokens can be asked for; {needed:,} are needed"
+        miss = Miss("output-cap", "accepted", Weight.PROOF, what, OUTPUT_LIMIT, tokens=accepted)
+        return [replace(miss, certain=True, habit=not profile.name)]
+    # Requests are fitted to a listed window, so no refusal shows that it is too small.
+    window = client.endpoint.context_window if client.endpoint.window_is_listed else None
+    if not (profile.name and window) or window >= min(
+        needed, accepted, profile.context_window or needed
+    ):
         return []
-    what = f"only {accepted:,} output tokens can be asked for; {needed:,} are needed"
-    miss = Miss("output-cap", "accepted", Weight.PROOF, what, OUTPUT_LIMIT, habit=not profile.name)
-    return [replace(miss, certain=True, tokens=accepted)]
+    what = f"the server lists a window of {window:,} tokens; output alone needs {needed:,}"
+    return [
+        Miss("context-limit", "window", Weight.PROOF, what, WINDOW, certain=True, tokens=window)
+    ]
