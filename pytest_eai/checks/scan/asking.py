@@ -277,9 +277,7 @@ class Asker:
         what = str(failure).rstrip(".")
         if failure.cause == "context-limit":
             tokens = int(case.shape.get("length", 0)) or None
-            beyond = (tokens or 0) > self.needed_tokens
-            miss = Miss("context-limit", "window", Weight.PROOF, what, misses.WINDOW, certain=True)
-            return replace(miss, habit=beyond, tokens=tokens)
+            return misses.small_window(what, tokens, habit=(tokens or 0) > self.needed_tokens)
         if failure.cause == "tools-refused":
             remedy = "Turn tool calling on (--enable-auto-tool-choice and --tool-call-parser)"
             return Miss("errors", "tools-refused", Weight.PROOF, what, remedy, certain=True)

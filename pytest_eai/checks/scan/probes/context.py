@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pytest_eai.checks.client import Question, counted_output
 from pytest_eai.checks.scan import prompts
 from pytest_eai.checks.scan.asking import Asker, Case, Codes, Seen
-from pytest_eai.checks.scan.misses import KERNELS, WINDOW, Miss, Weight, quoted
+from pytest_eai.checks.scan.misses import KERNELS, WINDOW, Miss, Weight, quoted, small_window
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN
 
@@ -108,8 +108,7 @@ def _no_room(asker: Asker, reply: Reply, length: int) -> list[Miss]:
     if not asker.fills_window(reply) or 2 * written > ROOM_TO_ANSWER:
         return []
     what = f"at about {length:,} tokens, the window leaves no room for an answer"
-    miss = Miss("context-limit", "window", Weight.PROOF, what, WINDOW, certain=True, tokens=length)
-    return [replace(miss, habit=length > asker.needed_tokens)]
+    return [small_window(what, length, habit=length > asker.needed_tokens)]
 
 
 def lengths(longest: int) -> list[int]:

@@ -12,10 +12,10 @@ from pytest_eai.checks.scan.misses import (
     KERNELS,
     OUTPUT_LIMIT,
     PARSER,
-    WINDOW,
     Miss,
     Weight,
     quoted,
+    small_window,
 )
 from pytest_eai.checks.scan.shapes import tool
 from pytest_eai.records.reply import Exchange, Reply
@@ -228,11 +228,8 @@ def _too_low(client: ProbeClient, accepted: int) -> list[Miss]:
         return [replace(miss, certain=True, habit=not profile.name)]
     # Requests are fitted to a listed window, so no refusal shows that it is too small.
     window = client.endpoint.context_window if client.endpoint.window_is_listed else None
-    if not (profile.name and window) or window >= min(
-        needed, accepted, profile.context_window or needed
-    ):
-        return []
-    what = f"the server lists a window of {window:,} tokens; output alone needs {needed:,}"
-    return [
-        Miss("context-limit", "window", Weight.PROOF, what, WINDOW, certain=True, tokens=window)
-    ]
+    least = min(needed, accepted, profile.context_window or needed)
+    if profile.name and window and window < least:
+        what = f"the server lists a window of {window:,} tokens; output alone needs {needed:,}"
+        return [small_window(what, window)]
+    return []
