@@ -41,11 +41,9 @@ class Reporter:
             result, label = loads(AttemptResult, encoded), vars(report)["eai_label"]
             if dispatcher := self._parts[label].dispatcher:  # one copy of each is enough
                 result = dispatcher.result_of(result.key) or result
-            # A worker that crashed may have reported an item that then went to another.
-            if result.key not in self._results[label]:
-                self._results[label][result.key] = result
-                model = self._parts[label].plan.run.model
-                self._config.hook.pytest_eai_attempt(result=result, model=model)
+            self._results[label][result.key] = result
+            model = self._parts[label].plan.run.model
+            self._config.hook.pytest_eai_attempt(result=result, model=model)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         """Past the first ones, the terminal needs only to count reports, so one stands for all."""

@@ -28,6 +28,10 @@ class Distribution:
         self._measuring = measuring
         self._item_names = item_names
         self._channels: dict[Node, Any] = {}
+        self._last_reports: dict[Node, pytest.TestReport] = {}
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._last_reports[vars(report).get("node")] = report
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Node) -> None:
@@ -42,7 +46,7 @@ class Distribution:
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config) -> "Scheduler":
-        return Scheduler(config, self._measuring, self._channels)
+        return Scheduler(config, self._measuring, self._channels, self._last_reports)
 
 
 class Scheduler:
@@ -50,10 +54,15 @@ class Scheduler:
     for a report: the dispatcher steers by results, and the reports follow."""
 
     def __init__(
-        self, config: pytest.Config, measuring: Measuring, channels: dict[Node, Any]
+        self,
+        config: pytest.Config,
+        measuring: Measuring,
+        channels: dict[Node, Any],
+        last_reports: dict[Node, pytest.TestReport],
     ) -> None:
         self._measuring = measuring
         self._channels = channels
+        self._last_reports = last_reports
         self._expected_nodes = len(channels)
         self._session: Any = config.pluginmanager.getplugin("dsession")
         self._session.worker_eai_news = self._hand_out
@@ -137,7 +146,8 @@ class Scheduler:
         if node is self._own_tests_node:
             self._own_tests_node = None
         own_tests = [index for index, conclusion in queued.items() if conclusion is None]
-        self._unassigned += [(conclusion, None) for conclusion in queued.values() if conclusion]
+        for conclusion in filter(None, queued.values()):
+            self._take_back(conclusion, node)
         was_running = (
             len(queued) > 1 or node._shutdown_sent or self._before_spacer.get(node) in queued
         )
@@ -147,6 +157,17 @@ class Scheduler:
             crashed = self._ids[own_tests.pop(0)]
         self._own_tests.extendleft(reversed(own_tests))
         return crashed
+
+    def _take_back(self, conclusion: Conclusion, node: Node) -> None:
+        """An item that the lost worker began to report ends here, or JUnit would have it twice."""
+        last = self._last_reports.get(node)
+        if last is None or last.nodeid != node_id(conclusion.name):
+            self._unassigned.append((conclusion, None))
+            return
+        reports = list(conclusion.reports())
+        heard = [report.when for report in reports].index(last.when) + 1
+        for report in reports[heard:]:
+            self._session.worker_testreport(node, report)
 
     def _replace_node(self, clone: Callable[[Node], Node], node: Node) -> None:
         """xdist takes a machine that is gone for an internal error. The others can go on."""

@@ -10,6 +10,7 @@ from tests.session.harness import (
     ATTEMPTS,
     LOSSY,
     PERFECT,
+    properties,
     text_of,
     wait_until,
     with_and_without_workers,
@@ -44,6 +45,17 @@ def pytest_runtest_protocol(item):
         crash_once()
     return (yield)
 """
+AFTER_A_REPORT = """
+import pytest
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_logreport(report):
+    yield
+    if "PYTEST_XDIST_WORKER" in os.environ and "t3" in report.nodeid and report.when == {when!r}:
+        crash_once()
+"""
+CRASHES = {"attempt": IN_AN_ATTEMPT, "item": IN_AN_ITEM} | {
+    f"after-{when}": AFTER_A_REPORT.format(when=when) for when in ("setup", "call", "teardown")
+}
 
 
 def test_workers_share_the_items_and_change_no_result(project):
@@ -65,15 +77,18 @@ def test_requests_in_flight_are_per_endpoint_and_not_tied_to_workers(project, wo
     assert most == {"reference": 8, "wide": 20, "narrow": 3}
 
 
-@pytest.mark.parametrize("where", [IN_AN_ATTEMPT, IN_AN_ITEM], ids=["attempt", "item"])
-def test_a_crashed_workers_attempts_run_again_elsewhere(project, where):
+@pytest.mark.parametrize("where", CRASHES)
+def test_a_crashed_workers_attempts_run_again_elsewhere(project, where, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     project.serve(sound=SLOW)
-    project.pytester.makeconftest(CRASHING_ONCE + where)
+    project.pytester.makeconftest(CRASHING_ONCE + CRASHES[where])
     result = project.pytester.runpytest_subprocess(*project.arguments("-n", "2"))
     assert "replacing crashed worker" in text_of(result)
     assert result.ret == 0
     assert project.outcomes("sound") == ["correct"] * ATTEMPTS
     assert len(project.cases()) == 2 * ATTEMPTS + 1
+    attempts = [case for name, case in project.cases().items() if name.startswith("attempt")]
+    assert [properties(case)["outcome"] for case in attempts] == ["correct"] * 2 * ATTEMPTS
 
 
 def test_a_run_whose_workers_give_out_passes_nothing(project):
