@@ -1,7 +1,7 @@
 """What can be wrong with one reply, and the settings that are usually behind it."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
 from pytest_eai.records.summary import NoteCode
@@ -49,8 +49,16 @@ class Miss:
 
 
 def small_window(what: str, tokens: int | None, *, habit: bool = False) -> Miss:
-    miss = Miss("context-limit", "window", Weight.PROOF, what, WINDOW, certain=True)
-    return replace(miss, habit=habit, tokens=tokens)
+    return Miss(
+        "context-limit",
+        "window",
+        Weight.PROOF,
+        what,
+        WINDOW,
+        certain=True,
+        habit=habit,
+        tokens=tokens,
+    )
 
 
 def quoted(value: object) -> str:
