@@ -51,18 +51,15 @@ class Judge:
                 judgement = await self._ask(question, completions, room)
             except JudgeFailed as failure:
                 why, problem = self._describe(failure), failure.problem
-                judgement = Judgement(None, why, problem, failure.fatal, refused=failure.refused)
+                judgement = Judgement(None, why, problem, failure.fatal, refused=problem == REFUSED)
             except Exception as error:  # the SDK lets some pass, and a reply must not be lost
                 problem = f"the judge's client raised {type(error).__name__}"
                 judgement = Judgement(None, scrub(repr(error), self._secrets), problem)
         simulated = any(completion.simulated for completion in completions)
         usage = _total_usage(completions)
-        effort = None if judgement.correct is None else self._effort
+        sent = str(self._field_choices[0].get("reasoning_effort", NO_EFFORT))
+        effort = None if judgement.correct is None else sent
         return replace(judgement, usage=usage, simulated=simulated, effort=effort)
-
-    @property
-    def _effort(self) -> str:
-        return str(self._field_choices[0].get("reasoning_effort", NO_EFFORT))
 
     async def aclose(self) -> None:
         await self._connection.aclose()
@@ -92,9 +89,8 @@ class Judge:
             else:
                 return Judgement(verdict, why)
             if room and problem != REFUSED:
-                room -= (completion.usage.prompt_tokens or 0) + (
-                    completion.usage.completion_tokens or 0
-                )
+                usage = completion.usage
+                room -= (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
                 if room <= 0:
                     return Judgement(None, why, f"{problem}, and the budget allows it no more")
         return Judgement(None, why, f"{problem}, asked {ASKS} times", refused=problem == REFUSED)

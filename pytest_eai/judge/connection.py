@@ -51,20 +51,13 @@ class JudgeFailed(Exception):
     """`problem` is in our words. `detail` is in the server's, and may hold a secret or the task."""
 
     def __init__(
-        self,
-        problem: str,
-        detail: str = "",
-        *,
-        status: int | None = None,
-        fatal: bool = False,
-        refused: bool = False,
+        self, problem: str, detail: str = "", *, status: int | None = None, fatal: bool = False
     ) -> None:
         super().__init__(problem)
         self.problem = problem
         self.detail = detail
         self.status = status
         self.fatal = fatal
-        self.refused = refused  # on policy grounds
 
 
 class Connection:
@@ -123,7 +116,7 @@ class Connection:
     def _failure(self, status: int, body: str, messages: Sequence[Any]) -> JudgeFailed:
         remedy = self._remedy(status, body)
         if not remedy and classify_body(status, body, {"messages": messages}).cause == "filtered":
-            return JudgeFailed(REFUSED, body, status=status, refused=True)
+            return JudgeFailed(REFUSED, body, status=status)
         problem = f"the judge answered HTTP {status}" + (f": {remedy}" if remedy else "")
         return JudgeFailed(problem, body, status=status, fatal=bool(remedy))
 
