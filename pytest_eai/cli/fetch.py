@@ -4,8 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_eai.config.suites import read_suite
-from pytest_eai.config.targets import read_datasets
+from pytest_eai.config.targets import read_suite_here
 from pytest_eai.kinds.datasets.cache import cache_directory
 from pytest_eai.kinds.loading import load_evals
 from pytest_eai.records.errors import ExitStatus, UsageError
@@ -19,8 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    wanted = {spec.kind for spec in read_suite(arguments.suite).evals}
-    suite = read_suite(arguments.suite, read_datasets(arguments.config, wanted))
+    suite = read_suite_here(arguments.suite, arguments.config)
     kinds = installed_kinds()
     problems = []
     # One at a time, so that having no access to one data set does not hold up the others.

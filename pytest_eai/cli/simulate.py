@@ -12,8 +12,7 @@ from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from pytest_eai.config.suites import read_suite
-from pytest_eai.config.targets import read_datasets
+from pytest_eai.config.targets import read_suite_here
 from pytest_eai.kinds.loading import load_evals
 from pytest_eai.records.errors import ExitStatus, UsageError
 from pytest_eai.session.kinds import installed_kinds
@@ -69,9 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     deployments = _deployments(arguments)
-    # An unset variable in a data set's path matters only if this suite reads it.
-    wanted = {spec.kind for spec in read_suite(arguments.suite).evals}
-    suite = read_suite(arguments.suite, read_datasets(arguments.config, wanted))
+    suite = read_suite_here(arguments.suite, arguments.config)
     _check_eval_names(deployments, [spec.name for spec in suite.evals])
     evals = load_evals(suite, installed_kinds(arguments.plugins))
     signals: list[int] = []  # no Event: a handler that needs a lock may find it held

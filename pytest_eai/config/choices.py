@@ -15,7 +15,10 @@ class Choice(NamedTuple):
     texts: list[str]
     answers: list[str]  # as the file writes them
     place: Place
-    labels: Sequence[str] = LETTERS
+    labels: Sequence[str]
+
+    def lettered(self) -> str:
+        return "\n".join(f"{LETTERS[n]}) {text}" for n, text in enumerate(self.texts))
 
 
 def read_choices(value: Any, answers: list[str], place: Place) -> Choice:
@@ -31,10 +34,6 @@ def read_choices(value: Any, answers: list[str], place: Place) -> Choice:
     if not 2 <= len(value) <= len(LETTERS):
         raise place.error(f"a task needs 2 to {len(LETTERS)} choices, and this has {len(value)}")
     return Choice([str(item).strip() for item in value], answers, place, labels)
-
-
-def lettered(choice: Choice) -> str:
-    return "\n".join(f"{LETTERS[n]}) {text}" for n, text in enumerate(choice.texts))
 
 
 def right_letters(choices: Sequence[Choice]) -> list[str]:

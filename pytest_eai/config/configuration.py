@@ -1,7 +1,7 @@
 """A checked endpoints.yaml. Each part reads its variables only when it is asked for."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,25 +27,35 @@ _JUDGE_KEY = "OPENAI_API_KEY"
 _JUDGE_URL = "https://api.openai.com/v1"
 
 
-def find_file(given: Path | None, search_dirs: Sequence[Path]) -> Path | None:
-    defaults = (folder / FILE_NAME for folder in search_dirs)
-    return given or next((path for path in defaults if os.path.exists(path)), None)
-
-
 @dataclass(frozen=True)
 class Configuration:
     file: EndpointsFile
     place: Place
-    offline: bool = False  # nothing will be sent, so an endpoint's variables may be unset
+    offline: bool  # nothing will be sent, so an endpoint's variables may be unset
+    absent_from: Sequence[Path] | None = (
+        None  # the folders that were searched, if none has the file
+    )
 
     @classmethod
-    def read(cls, path: Path | None, *, offline: bool = False) -> "Configuration":
+    def read(
+        cls, given: Path | None, search_dirs: Sequence[Path], *, offline: bool = False
+    ) -> "Configuration":
+        path = given or next(filter(os.path.exists, (d / FILE_NAME for d in search_dirs)), None)
         if path is None:
-            return cls(EndpointsFile(), Place(FILE_NAME), offline)
+            return cls(EndpointsFile(), Place(FILE_NAME), offline, search_dirs)
         data, place = read_yaml(path)
         return cls(validated(EndpointsFile, data, place), place, offline)
 
+    def require_file(self) -> None:
+        if self.absent_from is not None:
+            folders = " or ".join(dict.fromkeys(map(str, self.absent_from)))
+            raise UsageError(
+                f"There is no {FILE_NAME} in {folders}. Write one with `eai init`, "
+                "name one with --eai-config, or give --eai-base-url."
+            )
+
     def require_model(self, model: str) -> None:
+        self.require_file()
         if model not in self.file.models:
             advice = suggestion(model, self.file.models)
             raise (self.place / "models").error(f"there is no model {model!r}. {advice}")
@@ -57,8 +67,7 @@ class Configuration:
         else:
             name = Variables().fill(entry.suite or DEFAULT_SUITE, place / "suite")
             suite = read_suite(name, named_at=place / "suite")
-        datasets = self.datasets({spec.kind for spec in suite.evals})
-        return replace(suite, evals=tuple(replace(e, datasets=datasets) for e in suite.evals))
+        return self.with_local_copies(suite)
 
     def names_suite(self, model: str) -> bool:
         return self._model(model)[0].suite is not None
@@ -82,6 +91,12 @@ class Configuration:
         if entry.reference is None:
             return None
         return replace(self._make(entry.reference, place, REFERENCE, model), gate=False)
+
+    def live_reference(self, model: str) -> Endpoint:
+        if isinstance(reference := self.reference(model), Endpoint):
+            return reference
+        place = self.place / "models" / model / REFERENCE
+        raise place.error("a live reference is needed here: an entry with a `base_url`")
 
     def endpoint(self, model: str, name: str) -> Endpoint:
         entry, place = self._model(model)
@@ -115,14 +130,16 @@ class Configuration:
         entry = EndpointEntry(base_url=_JUDGE_URL, api_key_env=_JUDGE_KEY)
         return self._make(entry, Place("the default judge"), "judge", _JUDGE_MODEL)
 
-    def datasets(self, wanted: Collection[str] | None = None) -> dict[str, Path]:
+    def with_local_copies(self, suite: SuiteSpec) -> SuiteSpec:
+        """An unset variable in a data set's path matters only if this suite reads it."""
         given = self.file.datasets.model_dump(by_alias=True) if self.file.datasets else {}
-        place = self.place / "datasets"
-        return {
+        place, kinds = self.place / "datasets", {spec.kind for spec in suite.evals}
+        datasets = {
             name: (place / name).resolve(Variables().fill(path, place / name))
             for name, path in given.items()
-            if path and (wanted is None or name in wanted)
+            if path and name in kinds
         }
+        return replace(suite, evals=tuple(replace(e, datasets=datasets) for e in suite.evals))
 
     def _model(self, model: str) -> tuple[ModelEntry, Place]:
         return self.file.models.get(model) or ModelEntry(), self.place / "models" / model

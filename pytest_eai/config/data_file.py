@@ -83,22 +83,21 @@ class CsvFile:
         if twice := [name for name in names if name and names.count(name) > 1]:
             place = Place.on_line(self._path, self._header_line)
             raise place.error(f"the column {twice[0]!r} is given twice")
+        width = max((n for n, name in enumerate(names, start=1) if name), default=0)
         for cells, place in self._rows():
             if not any(cells) or cells == names:  # files that were joined repeat their header
                 continue
             if cells[0].startswith("```") and not any(cells[1:]):
                 raise place.error(CODE_FENCE)
-            named = list(zip_longest(names, cells, fillvalue=""))
-            if any(cell for _, cell in named[len(self._up_to_last_name()) :]):
+            if any(cells[width:]):
                 raise place.error(
                     "this row has more cells than the header. "
                     f"Put a cell that holds {self.separator!r} in double quotes"
                 )
-            yield {name: cell for name, cell in named if name}, place
-
-    def _up_to_last_name(self) -> list[str]:
-        last = max((n for n, name in enumerate(self._names) if name), default=-1)
-        return self._names[: last + 1]
+            yield (
+                {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name},
+                place,
+            )
 
     def _rows(self) -> Iterator[tuple[list[str], Place]]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_TASK_FILE_BYTES))

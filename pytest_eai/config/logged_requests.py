@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from pytest_eai.config.columns import Columns
 from pytest_eai.config.data_file import DataFile, Record, sampled
@@ -50,22 +50,16 @@ _BY_URL = "an image or a sound is named by its URL. To have one sent, put it in 
 _IN_PART = "the log has kept only a part"
 
 
-class _Function(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Function(BaseModel, defer_build=True):
     name: str
     parameters: JsonObject | None = None
 
 
-class _Tool(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Tool(BaseModel, defer_build=True):
     function: _Function
 
 
-class _Request(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Request(BaseModel, defer_build=True):
     messages: list[Message] = Field(min_length=1)
     tools: list[_Tool] | None = None
     response_format: JsonObject | None = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_eai.config.choices import Choice, lettered, read_choices, right_letters
+from pytest_eai.config.choices import Choice, read_choices, right_letters
 from pytest_eai.config.columns import Columns
 from pytest_eai.config.data_file import DataFile, Record, sampled
 from pytest_eai.config.jsonl_file import decoded
@@ -94,7 +94,7 @@ def _question(record: Record, reading: Reading, ids: TaskIds) -> Question:
         if [(each["type"], each["negated"]) for each in assertions] != [("equals", False)]:
             raise place.error("a task with choices needs one plain answer")
         choice = read_choices(options, assertions[0]["values"], place)
-        messages = with_paragraph(messages, lettered(choice))
+        messages = with_paragraph(messages, choice.lettered())
     check_request({"messages": messages}, place)
     return Question(
         ids.add(_text(optional("id"), place, "id") or f"task-{number}", place),

@@ -1,15 +1,16 @@
 """What a run measures: the options' choices, applied to endpoints.yaml."""
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_eai.config.configuration import Configuration, find_file
+from pytest_eai.config.configuration import Configuration
 from pytest_eai.config.credentials import keys_in_path, read_url
 from pytest_eai.config.endpoints import Variables, make_endpoint
 from pytest_eai.config.endpoints_file import FILE_NAME, EndpointEntry
 from pytest_eai.config.places import Place, suggestion
+from pytest_eai.config.suites import read_suite
 from pytest_eai.records.endpoint import ROUTES, ApiName, Endpoint, Profile
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import REFERENCE
@@ -54,10 +55,10 @@ class Targets:
 def read_targets(selection: Selection) -> Targets:
     _refuse_conflicts(selection)
     model = selection.model
-    path = find_file(selection.config_file, selection.search_dirs)
-    configuration = Configuration.read(path, offline=selection.offline)
+    configuration = Configuration.read(
+        selection.config_file, selection.search_dirs, offline=selection.offline
+    )
     if selection.base_url is None and not (selection.reference_only and selection.reference_url):
-        require_file(path, selection.search_dirs)
         configuration.require_model(model)
     suite = configuration.suite(model, selection.suite)
     profile = configuration.profile(model, selection.profile)
@@ -78,21 +79,17 @@ def accepting(endpoints: Iterable[Endpoint], selection: Selection) -> tuple[Endp
 
 def read_endpoint(config_file: Path | None, model: str, name: str) -> Endpoint:
     """One configured endpoint, or the live reference. The default file is the current folder's."""
-    folders = (Path.cwd(),)
-    path = find_file(config_file, folders)
-    require_file(path, folders)
-    configuration = Configuration.read(path)
+    configuration = Configuration.read(config_file, [Path.cwd()])
     configuration.require_model(model)
     if name != REFERENCE:
         return configuration.endpoint(model, name)
-    return _live_reference(model, configuration)
+    return configuration.live_reference(model)
 
 
-def read_datasets(
-    config_file: Path | None, wanted: Collection[str] | None = None
-) -> dict[str, Path]:
-    """The local copies that the file names, or only the `wanted` ones."""
-    return Configuration.read(find_file(config_file, (Path.cwd(),))).datasets(wanted)
+def read_suite_here(name_or_file: str, config_file: Path | None) -> SuiteSpec:
+    """A suite, with the local copies of its data sets that endpoints.yaml names."""
+    suite = read_suite(name_or_file)
+    return Configuration.read(config_file, [Path.cwd()]).with_local_copies(suite)
 
 
 def api_named(name: str | None) -> ApiName | None:
@@ -167,15 +164,6 @@ def _refuse_conflicts(selection: Selection) -> None:
         raise UsageError("--eai-save-reference measures only the reference: drop --eai-base-url.")
 
 
-def require_file(path: Path | None, searched: tuple[Path, ...]) -> None:
-    if path is None:
-        folders = " or ".join(dict.fromkeys(map(str, searched)))
-        raise UsageError(
-            f"There is no {FILE_NAME} in {folders}. Write one with `eai init`, "
-            "name one with --eai-config, or give --eai-base-url."
-        )
-
-
 def _endpoints(selection: Selection, configuration: Configuration) -> tuple[Endpoint, ...]:
     model = selection.model
     if selection.base_url is not None:
@@ -196,7 +184,7 @@ def _reference_to_save(selection: Selection, configuration: Configuration) -> En
     if isinstance(given := given_reference(selection), Endpoint):
         return given
     if selection.base_url is None:
-        return _live_reference(selection.model, configuration)
+        return configuration.live_reference(selection.model)
     if configuration.has_live_reference(selection.model):
         raise UsageError(
             f"--eai-save-reference could mean --eai-base-url or the live reference in "
@@ -204,12 +192,3 @@ def _reference_to_save(selection: Selection, configuration: Configuration) -> En
         )
     (endpoint,) = _endpoints(selection, configuration)
     return replace(endpoint, name=REFERENCE, gate=False)
-
-
-def _live_reference(model: str, configuration: Configuration) -> Endpoint:
-    reference = configuration.reference(model)
-    if not isinstance(reference, Endpoint):
-        raise (configuration.place / "models" / model / REFERENCE).error(
-            "a live reference is needed here: an entry with a `base_url`"
-        )
-    return reference

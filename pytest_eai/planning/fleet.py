@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_eai.config.configuration import Configuration, find_file
+from pytest_eai.config.configuration import Configuration
 from pytest_eai.config.places import suggestion
-from pytest_eai.config.targets import require_file
 from pytest_eai.planning.options import Options
 from pytest_eai.planning.targets import DEMO
 from pytest_eai.records.errors import UsageError
@@ -20,15 +19,14 @@ def fleet_of(options: Options, names: Sequence[str]) -> list[Options] | None:
     if len(names) == 1 and names != [ALL]:
         return None
     selection = options.selection
-    path = find_file(selection.config_file, selection.search_dirs)
-    configuration = Configuration.read(path)
+    configuration = Configuration.read(selection.config_file, selection.search_dirs)
     models = configuration.file.models
     takes_all = ALL in names and ALL not in models and bool(models or not selection.base_url)
     if len(names) == 1 and not takes_all:
         return None
     _refuse_what_fits_one_model(options)
     if takes_all:
-        require_file(path, selection.search_dirs)
+        configuration.require_file()
         if DEMO in models or not models:
             found = f"a model named {DEMO!r}, as ours is. Rename it" if models else "no models"
             raise configuration.place.error(f"--eai-model={ALL} finds {found}")

@@ -19,7 +19,7 @@ from pytest_eai.planning.expectations import StandIn, expectations, load_or_stan
 from pytest_eai.planning.identity import identities_of, is_same_deployment
 from pytest_eai.planning.options import Options
 from pytest_eai.planning.plan import Plan, Target
-from pytest_eai.planning.targets import DEMO, concurrency_at
+from pytest_eai.planning.targets import DEMO
 from pytest_eai.records.agreement import KEY_REPEATS
 from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.endpoint import Endpoint
@@ -58,9 +58,9 @@ def _plan(
 ) -> Plan:
     check, accuracy = options.check, options.check.accuracy
     # The scan's prompts are as long as those of the model's own suite, whatever the check sends.
-    probed_for = chosen_evals(targets.suite, options.evals) if check.probes else None
+    probed_for = _chosen_evals(targets.suite, options.evals) if check.probes else None
     targets = replace(targets, suite=kept) if kept else _with_suite_of_the_check(options, targets)
-    specs = chosen_evals(targets.suite, options.evals)
+    specs = _chosen_evals(targets.suite, options.evals)
     if options.plan:
         evals = load_or_stand_in(specs, kinds, _saved_reference(targets))
     else:
@@ -82,8 +82,9 @@ def _plan(
     live = [e for e in (targets.reference, *targets.endpoints) if isinstance(e, Endpoint)]
 
     earlier = saved
-    if check.stored:
-        earlier = saved or _earlier_measurement(options.directory, targets.model, suite)
+    if check.stored and not saved and Store.exists(options.directory):
+        with closing(Store(options.directory, create=False)) as store:
+            earlier = store.latest_measurement(targets.model, suite)
     usual = targets.profile.usual_reasoning_tokens if suite.role == "generated" else None
     expected = expectations(evals, earlier, usual)
     asked = {loaded.spec.name: options.repeats or loaded.spec.repeats for loaded in evals}
@@ -112,6 +113,7 @@ def _plan(
     if check.needs_reference:
         _refuse_twins(run)
     order = accuracy.plan(run, seconds, asked) if accuracy else []
+    usual_concurrency = max(options.workers, check.concurrency)
     return Plan(
         run=_with_repeats_of(order, run),
         profile=targets.profile,
@@ -120,7 +122,7 @@ def _plan(
                 endpoint,
                 # The demo's port changes from run to run.
                 identities_of(endpoint, targets.model, with_url=targets.model != DEMO),
-                concurrency_at(endpoint, options),
+                options.concurrency or endpoint.concurrency or usual_concurrency,
                 tuple(_attempts_at(endpoint, order, suite)),
                 check.probes,
             )
@@ -177,7 +179,7 @@ def _refuse_twins(run: Run) -> None:
             )
 
 
-def chosen_evals(suite: SuiteSpec, names: Sequence[str]) -> SuiteSpec:
+def _chosen_evals(suite: SuiteSpec, names: Sequence[str]) -> SuiteSpec:
     """Evals that are left out are not loaded: the user may have no access to their data."""
     known = [spec.name for spec in suite.evals]
     for name in names:
@@ -186,8 +188,7 @@ def chosen_evals(suite: SuiteSpec, names: Sequence[str]) -> SuiteSpec:
                 f"--eai-eval: the suite {suite.name} has no eval {name!r}. "
                 f"It has {', '.join(known)}."
             )
-    evals = tuple(spec for spec in suite.evals if not names or spec.name in names)
-    return SuiteSpec(suite.name, suite.version, evals, suite.role)
+    return replace(suite, evals=tuple(e for e in suite.evals if not names or e.name in names))
 
 
 def _with_repeats_of(order: Sequence[PlannedAttempt], run: Run) -> Run:
@@ -202,9 +203,7 @@ def _with_repeats_of(order: Sequence[PlannedAttempt], run: Run) -> Run:
 
 
 def _attempts_at(
-    endpoint: Endpoint,
-    order: Sequence[PlannedAttempt],
-    suite: SuiteInfo,
+    endpoint: Endpoint, order: Sequence[PlannedAttempt], suite: SuiteInfo
 ) -> Iterator[AttemptKey]:
     """Lists an endpoint's attempts. A reference's begin with the trials of generated tasks, and
     it gives a logged request's keys just before it first answers that for a score."""
@@ -244,13 +243,6 @@ def _suite_info(targets: Targets, evals: Sequence[LoadedEval], judge: Endpoint |
             **other_sampling(profile),
         },
     )
-
-
-def _earlier_measurement(directory: Path, model: str, suite: SuiteInfo) -> Measurement | None:
-    if not Store.exists(directory):
-        return None
-    with closing(Store(directory, create=False)) as store:
-        return store.latest_measurement(model, suite)
 
 
 def _check_size(attempts: int) -> None:

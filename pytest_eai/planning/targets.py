@@ -9,7 +9,6 @@ from typing import NoReturn
 
 from pytest_eai.config.suites import read_suite
 from pytest_eai.config.targets import Selection, Targets, accepting, given_reference, read_targets
-from pytest_eai.planning.options import Options
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import REFERENCE
@@ -31,11 +30,6 @@ def find_targets(selections: Sequence[Selection], cleanup: ExitStack) -> list[Ta
 
     with ThreadPoolExecutor(1) as thread:  # pytest.main() may be called from a running loop
         return thread.submit(asyncio.run, all_as_listed()).result()
-
-
-def concurrency_at(endpoint: Endpoint, options: Options) -> int:
-    default = max(options.workers, options.check.concurrency)
-    return options.concurrency or endpoint.concurrency or default
 
 
 async def _as_listed(targets: Targets) -> Targets:

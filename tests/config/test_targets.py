@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_eai.config.targets import Selection, read_datasets, read_endpoint, read_targets
+from pytest_eai.config.targets import Selection, read_endpoint, read_suite_here, read_targets
 from pytest_eai.records.endpoint import Endpoint, Price, Profile
 from pytest_eai.records.errors import UsageError
 from tests.config.samples import ROOT, URL, one_endpoint
@@ -187,9 +187,9 @@ def test_an_entry_can_start_from_another(targets):
 
 
 def test_commands_read_single_parts(write, tmp_path):
-    assert read_datasets(None) == {}
+    assert read_suite_here("v1.0", None).evals[0].datasets == {}
     write("endpoints.yaml", TWO_ENDPOINTS + "datasets: {aa-lcr: lcr}")
-    assert read_datasets(None) == {"aa-lcr": tmp_path / "lcr"}
+    assert read_suite_here("v1.0", None).evals[0].datasets == {"aa-lcr": tmp_path / "lcr"}
     assert read_endpoint(None, "m", "a").base_url == URL
     assert read_endpoint(None, "m", "reference").model == "lab/M"
 
