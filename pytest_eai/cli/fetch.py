@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_eai.config.targets import read_suite_here
-from pytest_eai.kinds.datasets.cache import cache_directory
+from pytest_eai.kinds.downloads import cache_directory
 from pytest_eai.kinds.loading import load_evals
 from pytest_eai.records.errors import ExitStatus, UsageError
 from pytest_eai.session.kinds import installed_kinds

@@ -7,10 +7,9 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_eai.kinds.datasets.hub import HubFile
-from pytest_eai.kinds.datasets.subset import check_entry, choose
+from pytest_eai.kinds.downloads import HubFile
+from pytest_eai.kinds.entry import check_entry, choose, entry_error
 from pytest_eai.kinds.judged import JudgedKind
-from pytest_eai.kinds.task_file import entry_error
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Task

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pytest_eai.kinds.base import Chat, Kind, Rehearsal
+from pytest_eai.kinds.entry import chosen_tasks, entry_error, option, sampling, task_file
 from pytest_eai.kinds.final_answer import final_answer, gives_answer, marked_answer
-from pytest_eai.kinds.task_file import chosen_tasks, entry_error, option, sampling, task_file
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Grade, JudgeQuestion, Task

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 
 from pytest_eai.kinds.base import Chat, Kind, Rehearsal
+from pytest_eai.kinds.entry import chosen_tasks, task_file, task_of
 from pytest_eai.kinds.final_answer import emphasis_removed, spacing_removed
-from pytest_eai.kinds.task_file import chosen_tasks, task_file, task_of
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Grade, Task
 from pytest_eai.records.values import JsonObject

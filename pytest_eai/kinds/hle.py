@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_eai.kinds.datasets.hub import HubFile
-from pytest_eai.kinds.datasets.subset import check_entry, choose
+from pytest_eai.kinds.downloads import HubFile
+from pytest_eai.kinds.entry import check_entry, choose
 from pytest_eai.kinds.judged import JudgedKind
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.suite import EvalSpec

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pytest_eai.config.places import is_one_line, suggestion
 from pytest_eai.kinds.base import Kind
-from pytest_eai.kinds.task_file import chosen_tasks, entry_error
+from pytest_eai.kinds.entry import chosen_tasks, entry_error
 from pytest_eai.records.errors import EaiError
 from pytest_eai.records.images import image_urls, prompt_tokens
 from pytest_eai.records.run import EvalInfo, TaskInfo

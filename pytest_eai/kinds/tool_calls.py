@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pytest_eai.kinds.base import Chat, Kind, Rehearsal
 from pytest_eai.kinds.defaults import parameters_of, same_json, without_defaults
-from pytest_eai.kinds.task_file import chosen_tasks, option, task_file, task_of
+from pytest_eai.kinds.entry import chosen_tasks, option, task_file, task_of
 from pytest_eai.records.reply import Reply, ToolCall
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Grade, Task
@@ -21,11 +21,13 @@ class ToolCalls(Kind):
         from pytest_eai.config.task_lines import ToolCallsLine, read_task_lines
 
         path = task_file(spec, options=("ignore_defaults",))
-        ignore_defaults = option(spec, "ignore_defaults", bool)
-        tasks = []
-        for line, _ in read_task_lines(path, ToolCallsLine):
-            calls = [{"arguments": {}, **call} for call in line["calls"]]
-            tasks.append(task_of(line, ignoring_defaults(calls) if ignore_defaults else calls))
+        # An argument at its schema's default then equals one left out. Each expected call holds
+        # the choice, so that the fingerprint covers it.
+        lenient = {"ignore_defaults": True} if option(spec, "ignore_defaults", bool) else {}
+        tasks = [
+            task_of(line, [{"arguments": {}, **call, **lenient} for call in line["calls"]])
+            for line, _ in read_task_lines(path, ToolCallsLine)
+        ]
         return chosen_tasks(tasks, spec)
 
     async def attempt(self, task: Task, chat: Chat) -> Grade:
@@ -38,12 +40,6 @@ class ToolCalls(Kind):
         if not correct:
             calls = _with_a_slip(calls) if calls else [(task.tools[0]["function"]["name"], {})]
         return Rehearsal(calls=tuple(calls)) if calls else Rehearsal("No tool is needed for this.")
-
-
-def ignoring_defaults(calls: list[JsonObject]) -> list[JsonObject]:
-    """Expected calls in which an argument at its schema's default equals one left out. The task
-    holds the choice, so that the fingerprint covers it."""
-    return [{**call, "ignore_defaults": True} for call in calls]
 
 
 def _mistake(reply: Reply, task: Task) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from pytest_eai.kinds.base import Kind
-from pytest_eai.kinds.datasets.cache import NotFetched, without_downloads
+from pytest_eai.kinds.downloads import NotFetched, without_downloads
 from pytest_eai.kinds.loading import LoadedEval, kind_of, load_evals
 from pytest_eai.planning.plan import Expected, TaskKey
 from pytest_eai.records.attempt import AttemptResult

@@ -1,7 +1,10 @@
+import json
+
 import pytest
 
-from pytest_eai.kinds.tool_calls import ToolCalls, ignoring_defaults
+from pytest_eai.kinds.tool_calls import ToolCalls
 from pytest_eai.records.reply import Reply
+from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Task
 from tests.kinds.scripted import MESSAGES, ScriptedChat, calling, is_correct, rehearsal_is_correct
 
@@ -135,6 +138,15 @@ async def test_an_optional_argument_at_its_default_equals_one_left_out_if_asked(
 ):
     tools = [{"type": "function", "function": {"name": "f", "parameters": WITH_DEFAULTS}}]
     calls, reply = [{"name": "f", "arguments": wanted}], calling(("f", sent))
-    lenient = Task("t", MESSAGES, tools, ignoring_defaults(calls))
+    lenient = Task("t", MESSAGES, tools, [{**calls[0], "ignore_defaults": True}])
     assert await is_correct(ToolCalls(), lenient, reply) == equal
     assert not await is_correct(ToolCalls(), Task("t", MESSAGES, tools, calls), reply)
+
+
+@pytest.mark.parametrize("options", [{}, {"ignore_defaults": True}])
+def test_each_expected_call_holds_the_option_to_ignore_defaults(options, tmp_path):
+    line = {"id": "t", "messages": MESSAGES, "tools": TOOLS, "calls": [{"name": "f"}]}
+    file = tmp_path / "tasks.jsonl"
+    file.write_text(json.dumps(line))
+    (task,) = ToolCalls().load(EvalSpec("e", "tool-calls", 1, file=file, options=options))
+    assert task.expected == [{"name": "f", "arguments": {}, **options}]

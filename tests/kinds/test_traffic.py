@@ -6,8 +6,7 @@ import pytest
 from pytest_eai.config.data_file import Record, sampled
 from pytest_eai.config.suites import read_suite
 from pytest_eai.kinds.loading import load_evals
-from pytest_eai.kinds.reply_digest import gist_of
-from pytest_eai.kinds.traffic import DEFAULT_SAMPLE, Traffic
+from pytest_eai.kinds.traffic import DEFAULT_SAMPLE, Traffic, gist_of
 from pytest_eai.records.agreement import agrees, depth_of, likeness
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.reply import Reply

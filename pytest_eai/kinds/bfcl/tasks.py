@@ -3,7 +3,7 @@
 from functools import cache
 
 from pytest_eai.kinds.bfcl.wheel import Wheel
-from pytest_eai.kinds.datasets.subset import choose
+from pytest_eai.kinds.entry import choose
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Task
 from pytest_eai.records.values import JsonObject

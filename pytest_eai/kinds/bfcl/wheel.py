@@ -8,6 +8,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+from pytest_eai.kinds.downloads import cached_file
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.values import JsonObject
 
@@ -49,8 +50,6 @@ class Wheel:
 
 
 def fetch_wheel() -> Path:
-    from pytest_eai.kinds.datasets.cache import cached_file  # workers never download
-
     return cached_file(FILE_NAME, SHA256, "pip's package index", _download)
 
 

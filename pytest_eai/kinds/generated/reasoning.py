@@ -1,11 +1,10 @@
 """Problems with one short answer. `size` counts their steps, their items or the facts to recall."""
 
 import textwrap
-from collections.abc import Sequence
 
-from pytest_eai.kinds.lite.drafts import PEOPLE, Dice, Draft, question
-from pytest_eai.kinds.lite.reasoning import COLOURS, NUMBER
-from pytest_eai.kinds.lite.recall import LOCKERS, code_set, keys_put, site_log
+from pytest_eai.kinds.lite.drafts import NUMBER, PEOPLE, Dice, Draft, question
+from pytest_eai.kinds.lite.reasoning import COLOURS
+from pytest_eai.kinds.lite.recall import LOCKERS, Puzzle, code_set, in_a_log, total_keys
 
 
 def total(dice: Dice, size: int) -> Draft:
@@ -100,19 +99,13 @@ def trace(dice: Dice, size: int) -> Draft:
     return question(text, values[names[-1]], NUMBER)
 
 
-def _in_a_log(
-    dice: Dice, facts: Sequence[str], locker: int, tokens: int, asks: str, answer: int
-) -> Draft:
-    """Scatters facts about one locker through a site log of so many tokens."""
-    log = "\n".join(site_log(dice, facts, locker, tokens, dice.between(0, 95) / 100 / len(facts)))
-    return question(f"This is a site log, oldest entry first.\n\n{log}\n\n{asks}", answer, NUMBER)
+def _in_a_log(dice: Dice, puzzle: Puzzle, locker: int, tokens: int) -> Draft:
+    return in_a_log(dice, puzzle, locker, tokens, dice.between(0, 95) / 100 / len(puzzle.facts))
 
 
 def tally(dice: Dice, size: int, tokens: int) -> Draft:
     locker = dice.pick(LOCKERS)
-    counts = [dice.between(2, 40) for _ in range(size)]
-    asks = f"How many spare keys were put in locker {locker} in all?"
-    return _in_a_log(dice, [keys_put(n, locker) for n in counts], locker, tokens, asks, sum(counts))
+    return _in_a_log(dice, total_keys(dice, locker, size), locker, tokens)
 
 
 def history(dice: Dice, size: int, tokens: int) -> Draft:
@@ -122,4 +115,4 @@ def history(dice: Dice, size: int, tokens: int) -> Draft:
     asks = f"What was the code of locker {locker} set to"
     asks += f" in entry number {nth} of those that set it?" if size > 1 else "?"
     facts = [code_set(locker, code) for code in codes]
-    return _in_a_log(dice, facts, locker, tokens, asks, codes[nth - 1])
+    return _in_a_log(dice, Puzzle(facts, asks, codes[nth - 1]), locker, tokens)

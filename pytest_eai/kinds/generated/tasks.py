@@ -8,9 +8,9 @@ from typing import ClassVar
 
 from pytest_eai.kinds.answer import Answer
 from pytest_eai.kinds.base import Kind
+from pytest_eai.kinds.entry import entry_error, refuse_unknown_options
 from pytest_eai.kinds.generated import reasoning, tools
 from pytest_eai.kinds.lite.drafts import Dice
-from pytest_eai.kinds.task_file import entry_error, refuse_unknown_options
 from pytest_eai.kinds.tool_calls import ToolCalls
 from pytest_eai.records.suite import EvalSpec, SuiteSpec
 from pytest_eai.records.task import Task

@@ -9,6 +9,7 @@ from pytest_eai.records.values import JsonObject
 
 Item = TypeVar("Item")
 
+NUMBER = "the number, in digits"  # the form of most answers
 PEOPLE = (
     "Amara", "Bruno", "Chiara", "Dmitri", "Elif", "Farid", "Greta", "Hiro",
     "Ines", "Jonas", "Kavya", "Leon", "Mei", "Nadia", "Oskar", "Priya",

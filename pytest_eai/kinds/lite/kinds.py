@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from pytest_eai.kinds.entry import chosen_tasks, entry_error, refuse_unknown_options
 from pytest_eai.kinds.exact_answer import ExactAnswer
 from pytest_eai.kinds.lite import reasoning, recall, tools
 from pytest_eai.kinds.lite.drafts import LEVELS, Dice, Family
-from pytest_eai.kinds.task_file import chosen_tasks, entry_error, refuse_unknown_options
 from pytest_eai.kinds.tool_calls import ToolCalls
 from pytest_eai.records.suite import EvalSpec
 from pytest_eai.records.task import Task

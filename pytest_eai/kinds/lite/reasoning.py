@@ -3,9 +3,8 @@
 from itertools import pairwise
 from string import ascii_uppercase
 
-from pytest_eai.kinds.lite.drafts import PEOPLE, Dice, Draft, Family, question
+from pytest_eai.kinds.lite.drafts import NUMBER, PEOPLE, Dice, Draft, Family, question
 
-NUMBER = "the number, in digits"
 COLOURS = ("red", "blue", "green", "yellow", "white", "black")
 
 

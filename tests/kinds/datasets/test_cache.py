@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pytest_eai.kinds.datasets.cache import cached_file
+from pytest_eai.kinds.downloads import cached_file
 from pytest_eai.records.errors import UsageError
 
 CONTENT = b"the pinned bytes"

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from pytest_eai.kinds.datasets.hub import HubFile
+from pytest_eai.kinds.downloads import HubFile
 from pytest_eai.records.errors import UsageError
 
 CONTENT = b"the data"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_eai.kinds.datasets.subset import apportion, check_entry, choose
+from pytest_eai.kinds.entry import apportion, check_entry, choose
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.suite import EvalSpec
 

@@ -1,7 +1,12 @@
-"""Data set files on the Hugging Face hub."""
+"""Data sets that are downloaded once, pinned by their hash, and those on the Hugging Face hub."""
 
+import hashlib
 import os
-from contextlib import suppress
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -9,6 +14,72 @@ import httpx
 
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.secrets import scrub
+
+_IS_OFFLINE = ContextVar("is_offline", default=False)
+
+
+class NotFetched(UsageError):
+    """A file is not in the cache, and may not be downloaded now."""
+
+
+@contextmanager
+def without_downloads(applies: bool = True) -> Iterator[None]:
+    token = _IS_OFFLINE.set(applies)
+    try:
+        yield
+    finally:
+        _IS_OFFLINE.reset(token)
+
+
+def cache_directory() -> Path:
+    from platformdirs import user_cache_path  # workers never download
+
+    chosen = os.environ.get("EAI_CACHE_DIR")
+    return Path(chosen).expanduser().absolute() if chosen else user_cache_path("pytest-eai")
+
+
+def cached_file(name: str, sha256: str, origin: str, download: Callable[[Path], Path]) -> Path:
+    """The file with that hash. `download` saves it under a folder given, and returns its path."""
+    from filelock import FileLock
+
+    path = cache_directory() / sha256[:16] / name
+    try:
+        # Looking before locking lets a filled cache be read-only.
+        if not _holds(path, sha256):
+            if _IS_OFFLINE.get():
+                raise NotFetched(f"{name} is not fetched.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.parent / "download.lock"):
+                if not _holds(path, sha256):
+                    _fill(path, sha256, origin, download)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot use the cache at {path.parent}: {error}. EAI_CACHE_DIR chooses another folder."
+        ) from error
+    return path
+
+
+def _fill(path: Path, sha256: str, origin: str, download: Callable[[Path], Path]) -> None:
+    again = " again, as the cached copy is damaged" if path.exists() else ""
+    print(f"eai: fetching {path.name} from {origin}{again}", file=sys.stderr, flush=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix="partial-") as folder:
+        downloaded = download(Path(folder))
+        if not _holds(downloaded, sha256):
+            raise UsageError(
+                f"{path.name} from {origin} is not the pinned file: its sha256 should be {sha256}. "
+                "It was not kept. Try again, and check any mirror or proxy on the way."
+            )
+        downloaded.replace(path)
+
+
+def _holds(path: Path, sha256: str) -> bool:
+    if not path.is_file():
+        return False
+    found = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            found.update(block)
+    return found.hexdigest() == sha256
 
 
 @dataclass(frozen=True)
@@ -20,8 +91,6 @@ class HubFile:
     sha256: str
 
     def fetch(self) -> Path:
-        from pytest_eai.kinds.datasets.cache import cached_file  # workers never download
-
         origin = f"the Hugging Face data set {self.repository}"
         return cached_file(PurePosixPath(self.path).name, self.sha256, origin, self._download)
 

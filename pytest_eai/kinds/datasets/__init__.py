@@ -1,1 +1,0 @@
-"""What the public data sets share: the download cache, and the choice of a subset."""
