@@ -29,6 +29,7 @@ class Decoder(ABC):
 class Api(ABC):
     headers: ClassVar[tuple[tuple[str, str], ...]] = ()  # besides the key, a Bearer token on all
     lacking: ClassVar[tuple[str, ...]] = ()  # fields of a chat request that it has no word for
+    names_speakers: ClassVar[bool] = True  # a message may have a `name`
     needs_output_limit: ClassVar[bool] = False
     parses_arguments: ClassVar[bool] = False  # a call's arguments are an object, and no string
     # Its own ways to turn thinking on, tried after those of a profile that expects reasoning.
@@ -44,6 +45,9 @@ class Api(ABC):
 
     def lacks(self, request: JsonObject) -> str | None:
         """The first setting of a chat request, whole or in part, that this API cannot express."""
+        named = (m for m in request.get("messages", ()) if m.get("name"))
+        if not self.names_speakers and any(m.get("role") != "tool" for m in named):
+            return "a message's name"
         return next((name for name in self.lacking if request.get(name)), None)
 
 
@@ -63,10 +67,6 @@ def untranslated(request: JsonObject, *translated: str) -> JsonObject:
 
 def given(**fields: Any) -> JsonObject:
     return {name: value for name, value in fields.items() if value not in (None, {})}
-
-
-def has_named_speaker(request: JsonObject) -> bool:
-    return any(m.get("name") and m.get("role") != "tool" for m in request.get("messages", ()))
 
 
 def assistant_turn(

@@ -15,7 +15,6 @@ from pytest_eai.wire.apis.base import (
     as_objects,
     assistant_turn,
     given,
-    has_named_speaker,
     untranslated,
 )
 from pytest_eai.wire.errors.request_error import malformed
@@ -33,6 +32,7 @@ _PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_inp
 class Messages(Api):
     headers = (("anthropic-version", "2023-06-01"),)
     lacking = ("logprobs", "seed", "logit_bias", *(n for n in OTHER_SAMPLING if n != "top_k"))
+    names_speakers = False
     needs_output_limit = True
     parses_arguments = True
     reasoning_switches = ({"thinking": {"type": "adaptive"}},)
@@ -43,7 +43,7 @@ class Messages(Api):
     def lacks(self, request: JsonObject) -> str | None:
         if as_object(request.get("response_format")).get("type") == "json_object":
             return "response_format json_object"
-        return "a message's name" if has_named_speaker(request) else super().lacks(request)
+        return super().lacks(request)
 
     def encode(self, request: JsonObject) -> JsonObject:
         messages = request.get("messages", [])

@@ -15,7 +15,6 @@ from pytest_eai.wire.apis.base import (
     as_objects,
     assistant_turn,
     given,
-    has_named_speaker,
     untranslated,
 )
 from pytest_eai.wire.errors.request_error import malformed, oversized
@@ -30,12 +29,10 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", 
 
 class Responses(Api):
     lacking = ("stop", "seed", "logit_bias", *OTHER_SAMPLING)
+    names_speakers = False
 
     def decoder(self, assembly: Assembly) -> Decoder:
         return _Decoder(assembly)
-
-    def lacks(self, request: JsonObject) -> str | None:
-        return "a message's name" if has_named_speaker(request) else super().lacks(request)
 
     def encode(self, request: JsonObject) -> JsonObject:
         messages = request.get("messages", [])

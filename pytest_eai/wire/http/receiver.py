@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import anyio
 
 from pytest_eai.records.images import prompt_chars
-from pytest_eai.records.reply import SIMULATED_HEADER, Reply, Usage
+from pytest_eai.records.reply import SIMULATED_HEADER, Cause, Reply, Usage
 from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject
 from pytest_eai.wire import limits
 from pytest_eai.wire.apis.base import Api
@@ -46,6 +46,19 @@ class SendResult:
     replica: dict[str, str] = field(default_factory=dict)
     first_token_seconds: float | None = None
     tokens_per_second: float | None = None
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.trouble.cause if self.trouble else None
+
+    @property
+    def refusal(self) -> RequestError | None:
+        return self.trouble if self.trouble and self.trouble.is_refusal else None
+
+    @property
+    def was_answered(self) -> bool:
+        """The model got to work, whatever became of its answer."""
+        return self.reply is not None or self.cause in (None, "tool-arguments", "tool-choice")
 
 
 class Receiver:
@@ -97,9 +110,7 @@ class Receiver:
             return outcome
         received = self._response.headers
         if outcome.trouble is not None:
-            outcome.trouble.wait = asked_wait(
-                received, rate_limited=outcome.trouble.cause == "rate-limit"
-            )
+            outcome.trouble.wait = asked_wait(received, rate_limited=outcome.cause == "rate-limit")
         return replace(
             outcome,
             simulated=SIMULATED_HEADER in received,

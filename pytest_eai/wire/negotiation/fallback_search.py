@@ -34,28 +34,25 @@ async def settle(
     sender: Sender, prompt: Prompt, settings: Settings, *, negotiating: bool = False
 ) -> tuple[Settings, SendResult]:
     """Send `prompt`. The settings come back changed only if the change made it work."""
-    variants = VariantSender(sender, prompt, "sample" if negotiating else "whole")
+    variants = VariantSender(sender, prompt, negotiating=negotiating)
     first = await variants.final(Variant(settings))
-    if first.trouble is None or not first.trouble.is_refusal:
+    if first.refusal is None:
         return settings, first
-    search = _Search(variants, settings, negotiating=negotiating)
     try:
-        variant = await search.run(first.trouble)
+        variant = await _Search(variants, settings).run(first.refusal)
     except DeadEnd as end:
         # Where every variant met the same end, show the request as it was meant.
-        same = end.outcome.trouble is not None and end.outcome.trouble.cause == first.trouble.cause
-        return settings, first if same else end.outcome
+        return settings, first if end.outcome.cause == first.cause else end.outcome
     outcome = await variants.final(variant)
-    refused = outcome.trouble is not None and outcome.trouble.is_refusal
-    return settings if refused else variant.settings, outcome
+    return settings if outcome.refusal else variant.settings, outcome
 
 
 class _Search:
-    def __init__(self, variants: VariantSender, wanted: Settings, *, negotiating: bool) -> None:
+    def __init__(self, variants: VariantSender, wanted: Settings) -> None:
         self._variants = variants
         self._wanted = wanted
-        self._negotiating = negotiating
-        self._output_limit = OutputLimitSearch(variants, negotiating=negotiating)
+        self._negotiating = variants.negotiating
+        self._output_limit = OutputLimitSearch(variants)
 
     async def run(self, first: RequestError) -> Variant:
         wanted = Variant(self._wanted)

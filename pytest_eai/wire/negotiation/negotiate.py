@@ -13,7 +13,6 @@ from pytest_eai.wire.http.receiver import Meter, SendResult
 from pytest_eai.wire.http.sender import Pacer, Sender
 from pytest_eai.wire.negotiation.fallback_search import settle
 from pytest_eai.wire.negotiation.fallbacks import SWITCH, with_fallback
-from pytest_eai.wire.negotiation.variants import was_answered
 from pytest_eai.wire.request import Prompt, asked_output
 
 _RATE_LIMIT_GRACE = 20.0
@@ -72,10 +71,10 @@ async def check_alive(
     async with aclosing(Sender(probed, Pacer(meter=meter), limits.ALIVE_SECONDS)) as sender:
         brief = replace(settings, max_output_tokens=limits.SMALL_OUTPUT, finish_reasons=False)
         _, outcome = await settle(sender, Prompt(endpoint, _QUESTION), brief)
-        if outcome.trouble is not None and outcome.trouble.cause == "refused":
+        if outcome.cause == "refused":
             outcome = await ask_as_settled(sender, settings)  # it may refuse so small an output
     failure = sender.failure(outcome)
-    if failure is None or was_answered(outcome):
+    if failure is None or outcome.was_answered:
         return None
     wait = outcome.trouble.wait if outcome.trouble else None
     if failure.cause == "rate-limit" and wait and wait > limits.RETRY_AFTER_SECONDS:
@@ -121,10 +120,6 @@ def _fatal(failure: Failure) -> Failure:
     )
 
 
-def _is_refused(outcome: SendResult) -> bool:
-    return outcome.trouble is not None and outcome.trouble.is_refusal
-
-
 def _step(call_id: str, reasoning_field: str | None = None) -> list[JsonObject]:
     call = ToolCall(call_id, _TOOL["function"]["name"], '{"text": "391"}')
     turn = Reply("", "I will note it down.", reasoning_field, (call,)).as_message()
@@ -161,11 +156,7 @@ class _Negotiation:
 
     async def _first_reply(self) -> SendResult:
         outcome = await self._settle(_QUESTION)
-        if (
-            self._tools
-            and outcome.trouble
-            and outcome.trouble.cause in ("refused", "tools-refused")
-        ):
+        if self._tools and outcome.cause in ("refused", "tools-refused"):
             self._tools = []
             self._settings = replace(self._settings, tools_refused=True)
             outcome = await self._settle(_QUESTION)
@@ -175,7 +166,7 @@ class _Negotiation:
         """A reply that must end by itself shows that the server works, and how its streams end."""
         request = Prompt(self._sender.endpoint, _QUESTION).body(self._settings, limits.SMALL_OUTPUT)
         outcome = await self._sender.send(request, finish_reasons=False)
-        if _is_refused(outcome):
+        if outcome.refusal:
             # Some servers refuse so small an output. Nothing shows that `[DONE]` would suffice.
             self._settings = replace(self._settings, finish_reasons=True)
         else:
@@ -187,7 +178,7 @@ class _Negotiation:
         prompt = Prompt(self._sender.endpoint, _QUESTION, self._tools)
         wanted = replace(self._settings, reasoning_switch=switch)
         switched, outcome = await settle(self._sender, prompt, wanted, negotiating=True)
-        if _is_refused(outcome):
+        if outcome.refusal:
             return None
         if switched.reasoning_switch != switch:
             return next((f for f in switched.fallbacks if f.setting == SWITCH), None)
@@ -213,9 +204,8 @@ class _Negotiation:
     async def _takes(self, steps: list[JsonObject], filler: str = "") -> bool:
         settings = replace(self._settings, reasoning_filler=filler)
         request = Prompt(self._sender.endpoint, _QUESTION + steps, self._tools).body(settings)
-        return not _is_refused(
-            await self._sender.send(request, finish_reasons=False, extent="peek")
-        )
+        outcome = await self._sender.send(request, finish_reasons=False, extent="peek")
+        return outcome.refusal is None
 
     async def _settle(self, messages: list[JsonObject]) -> SendResult:
         prompt = Prompt(self._sender.endpoint, messages, self._tools)
@@ -226,7 +216,7 @@ class _Negotiation:
 
     def _answered(self, outcome: SendResult) -> SendResult:
         failure = self._sender.failure(outcome)
-        if failure is not None and not was_answered(outcome):
+        if failure is not None and not outcome.was_answered:
             raise RequestFailed(_fatal(failure))
         return outcome
 

@@ -13,9 +13,9 @@ _PRECISION = 1 / 64  # of a search with no numbers to go by
 
 
 class OutputLimitSearch:
-    def __init__(self, variants: VariantSender, *, negotiating: bool) -> None:
+    def __init__(self, variants: VariantSender) -> None:
         self._variants = variants
-        self._negotiating = negotiating
+        self._negotiating = variants.negotiating
 
     async def shrink(self, variant: Variant, refusal: RequestError) -> Variant:
         """The next variant to try after a refusal about size."""

@@ -30,11 +30,12 @@ class DeadEnd(Exception):
 
 
 class VariantSender:
-    def __init__(self, sender: Sender, prompt: Prompt, extent: Extent) -> None:
+    def __init__(self, sender: Sender, prompt: Prompt, *, negotiating: bool) -> None:
         self._sender = sender
         self.api = sender.api
         self.prompt = prompt
-        self._extent = extent
+        self.negotiating = negotiating
+        self._extent: Extent = "sample" if negotiating else "whole"
         # Each with its body as it was meant, since a budget may have lowered the limit that went.
         self._tried: list[tuple[JsonObject, SendResult, Extent]] = []
 
@@ -68,43 +69,30 @@ class VariantSender:
         body = self.body(variant)
         for meant, outcome, extent in self._tried:
             # A peek is never the reply, even if it was over at once: that would favour short ones.
-            if meant == body and (extent == self._extent or _refusal(outcome)):
+            if meant == body and (extent == self._extent or outcome.refusal):
                 return outcome
         return await self._send(variant, self._extent)
 
     async def refusal(self, variant: Variant, *, in_earnest: bool = False) -> RequestError | None:
         """None if the variant is accepted. `in_earnest`: if so, it will be the last one."""
-        return _refusal(await self.outcome(variant, in_earnest=in_earnest))
+        return (await self.outcome(variant, in_earnest=in_earnest)).refusal
 
     async def outcome(self, variant: Variant, *, in_earnest: bool = False) -> SendResult:
         body = self.body(variant)
         outcome = next((known for meant, known, _ in self._tried if meant == body), None)
         if outcome is None:
             outcome = await self._send(variant, self._extent_of(variant, in_earnest=in_earnest))
-        trouble = outcome.trouble
-        if trouble is None or trouble.is_refusal or was_answered(outcome):
+        if outcome.refusal or outcome.was_answered:
             return outcome
         raise DeadEnd(outcome)
 
     def _extent_of(self, variant: Variant, *, in_earnest: bool) -> Extent:
         if variant.output == limits.SMALL_OUTPUT:
             return "whole"  # its usage counts the prompt
-        return self._extent if in_earnest or self._extent == "sample" else "peek"
+        return self._extent if in_earnest or self.negotiating else "peek"
 
     async def _send(self, variant: Variant, extent: Extent) -> SendResult:
         body, finish_reasons = self.body(variant), variant.settings.finish_reasons
         outcome = await self._sender.send(body, finish_reasons=finish_reasons, extent=extent)
         self._tried.append((body, outcome, extent))
         return outcome
-
-
-def was_answered(outcome: SendResult) -> bool:
-    """The model got to work, whatever became of its answer."""
-    trouble = outcome.trouble
-    if trouble is None or outcome.reply is not None:
-        return True
-    return trouble.cause in ("tool-arguments", "tool-choice")
-
-
-def _refusal(outcome: SendResult) -> RequestError | None:
-    return outcome.trouble if outcome.trouble and outcome.trouble.is_refusal else None
