@@ -2,7 +2,7 @@
 
 import asyncio
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 from pytest_eai.dispatch.background import BackgroundLoop, TaskSet
 from pytest_eai.dispatch.budget import Account, Budget
 from pytest_eai.dispatch.endpoint_run import EndpointRun
-from pytest_eai.dispatch.messages import Answer, Question, Setup
+from pytest_eai.dispatch.messages import Answer, Question, Setup, ToController, ToWorker
 from pytest_eai.dispatch.progress import Progress
 from pytest_eai.dispatch.result_recorder import ResultRecorder
 from pytest_eai.dispatch.runner import Runner
 from pytest_eai.dispatch.workers import Workers
 from pytest_eai.kinds.base import Kind
 from pytest_eai.planning.plan import Plan
-from pytest_eai.records.attempt import AttemptKey, AttemptResult
+from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.probes import ProbeResult
 from pytest_eai.records.run import REFERENCE, Measurement, Run
@@ -65,6 +65,7 @@ class Dispatcher:
         self._budget = budget or Budget()
         judge_account = Account([(self._budget, plan.run.judge_price)])
         self._recorder = ResultRecorder(log, judge, judge_account, plan, self._announce)
+        self.concluded = self._recorder.concluded  # every attempt's result, once it is stopped
         self._endpoints = {
             target.endpoint.name: EndpointRun(
                 plan, target, self._workers, self._recorder, self._budget
@@ -79,7 +80,7 @@ class Dispatcher:
             plan.directory,
             plan.longest_prompt_tokens,
             plan.check.token_budget(plan.run.rules),
-            self._recorder.concluded,
+            self.concluded,
         )
         self._tasks, self._questions = TaskSet(), TaskSet()
         self._is_stopped = False
@@ -89,17 +90,18 @@ class Dispatcher:
         self.progress = self._snapshot()
         self._over: Future[None] = Future()
 
-    def add_worker(self, name: str, send: Callable[[bytes], None]) -> None:
-        self._call(self._workers.add, name, lambda message: send(pickle.dumps(message)))
+    def add_worker(self, name: str, send: Callable[[ToWorker], None]) -> None:
+        self._call(self._workers.add, name, send)
 
     def add_local_worker(self) -> None:
         """Without xdist, attempts run on the controller's own loop, by the same messages."""
         runner = Runner(self._kinds, lambda message: self._workers.receive("local", message))
         self._local_runner = runner
-        self.add_worker("local", lambda data: runner.receive(pickle.loads(data)))
+        # It gets copies, as any worker does, so that a kind cannot change the plan's tasks.
+        self.add_worker("local", lambda sent: runner.receive(pickle.loads(pickle.dumps(sent))))
 
-    def receive(self, worker: str, data: bytes) -> None:
-        self._call(self._workers.receive, worker, pickle.loads(data))
+    def receive(self, worker: str, message: ToController) -> None:
+        self._call(self._workers.receive, worker, message)
 
     def remove_worker(self, name: str) -> None:
         self._call(self._workers.remove, name)
@@ -148,14 +150,6 @@ class Dispatcher:
             reference=run.reference and self._measurement(run.reference),
             endpoints=tuple(map(self._measurement, run.endpoints)),
         )
-
-    @property
-    def results(self) -> Iterable[AttemptResult]:
-        """All of them, once stopped."""
-        return self._recorder.concluded.values()
-
-    def result_of(self, key: AttemptKey) -> AttemptResult | None:
-        return self._recorder.concluded.get(key)
 
     @property
     def store_problem(self) -> str | None:

@@ -11,12 +11,11 @@ from pytest_eai.planning.plan import Plan
 from pytest_eai.planning.planner import make_plan
 from pytest_eai.planning.targets import find_targets
 from pytest_eai.records.errors import UsageError
-from pytest_eai.session.cases import CaseStatus, StrictJUnit
 from pytest_eai.session.dry_runs import CollectingOnly, Forecasting
-from pytest_eai.session.ending import Signals
+from pytest_eai.session.ending import Signals, as_usage_errors
 from pytest_eai.session.finish import Finish
 from pytest_eai.session.fixtures import Fixtures
-from pytest_eai.session.items import Collection
+from pytest_eai.session.items import Collection, StrictJUnit
 from pytest_eai.session.kinds import registered_kinds
 from pytest_eai.session.local import LocalLoop
 from pytest_eai.session.measuring import Measuring
@@ -27,7 +26,6 @@ from pytest_eai.session.outputs import check_outputs
 from pytest_eai.session.own_tests import OwnTestReports
 from pytest_eai.session.reporter import Reporter
 from pytest_eai.session.terminal import ItemCount
-from pytest_eai.session.usage import as_usage_errors
 from pytest_eai.session.xdist_adapter import Distribution
 
 
@@ -44,7 +42,7 @@ def start_controller(config: pytest.Config) -> None:
         plugins = _plugins_for(config, options, cleanup)
     if config.option.eai_strict_junit:
         plugins.append(StrictJUnit())
-    for plugin in (*plugins, CaseStatus(), signals):
+    for plugin in (*plugins, signals):
         config.pluginmanager.register(plugin, f"eai-{type(plugin).__name__}")
 
 

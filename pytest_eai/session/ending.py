@@ -1,15 +1,16 @@
-"""How a session ends: signals, and the exit status."""
+"""How a session ends: signals, usage errors and the exit status."""
 
 import signal
 import threading
 import time
-from collections.abc import Generator, Iterable
-from contextlib import ExitStack
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from pytest_eai.records.errors import ExitStatus
+from pytest_eai.records.errors import EaiError, ExitStatus
 from pytest_eai.records.summary import Gate
+from pytest_eai.report.text import printable
 
 SECONDS_TO_FINISH = 15.0
 
@@ -68,3 +69,12 @@ def note_measured(config: pytest.Config, status: ExitStatus) -> None:
 def last_word(config: pytest.Config, status: object) -> object:
     """Other plugins may end the session early, or change its status. None may make it a pass."""
     return status or config.stash.get(_MEASURED, ExitStatus.UNDECIDED)
+
+
+@contextmanager
+def as_usage_errors() -> Iterator[None]:
+    """Gives our errors as pytest's: one message, no traceback, exit status 4."""
+    try:
+        yield
+    except EaiError as error:
+        raise pytest.UsageError("\n".join(map(printable, str(error).split("\n")))) from None

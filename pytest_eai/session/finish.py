@@ -1,6 +1,6 @@
 """The session-finish hook: the summary, the reports, the saved reference and the exit status."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,16 +14,18 @@ from pytest_eai.records.words import listed
 from pytest_eai.report.details import missed_probes
 from pytest_eai.report.junit import Case, probe_case, verdict_cases
 from pytest_eai.report.text import one_line, printable
-from pytest_eai.session.cases import log_cases
 from pytest_eai.session.ending import exit_status, note_measured, status_of_gates, worst
 from pytest_eai.session.final_message import next_command, overruling, store_option
-from pytest_eai.session.items import labelled
+from pytest_eai.session.items import labelled, location, node_id, reports_of
 from pytest_eai.session.measuring import Measuring
 from pytest_eai.session.model_run import ModelRun
 from pytest_eai.session.options import remember_seed
 from pytest_eai.session.outputs import Outputs
 from pytest_eai.session.reporter import Reporter
 from pytest_eai.session.terminal import terminal_of, write_block, write_sentence
+from pytest_eai.store.references import write_reference
+
+_GATE_CATEGORIES = {"passed": "gate passed", "failure": "gate failed", "error": "gate undecided"}
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class Finish:
             label = ending.part.label
             if summary.seed is not None and ending.status == ExitStatus.FAILED:
                 remember_seed(session.config, summary.seed)
-            log_cases(session, (replace(c, name=labelled(c.name, label)) for c in ending.cases))
+            _log_cases(session, (replace(c, name=labelled(c.name, label)) for c in ending.cases))
             session.config.hook.pytest_eai_summary(summary=summary)
 
     @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
@@ -130,6 +132,15 @@ class Finish:
             summaries, resume = self._summaries, self._is_resumable
             command = next_command(session.config, self._measuring, summaries, resume=resume)
             write_block(terminal, terminal_ending(summaries, command, color=terminal.hasmarkup))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(
+        self, report: pytest.TestReport, config: pytest.Config
+    ) -> tuple[str, str, str] | None:
+        """Our own report tells each case's story, so pytest's list of failures leaves it out."""
+        category, word = vars(report).get("eai_status", (None, ""))
+        is_verbose = config.get_verbosity(pytest.Config.VERBOSITY_TEST_CASES) > 0
+        return None if category is None else (category, "", word if is_verbose else "")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         from pytest_eai.report.terminal import terminal_report
@@ -185,7 +196,8 @@ class Finish:
 
         name = f"verdict[{REFERENCE}]"
         if not (problem := reference_problem(run)):
-            self._outputs.write_reference(path, run)
+            with self._outputs.noting_problems():
+                write_reference(path, run)
             problem = " ".join(self._outputs.problems)
         words = f"The reference was not saved. {problem}" if problem else f"Saved {path}"
         self._saving = Decision("undecided" if problem else "pass", words)
@@ -233,6 +245,33 @@ class Finish:
                 f"{_runs_are(incomplete)} decided, so it is closed, though an ungated endpoint is "
                 "incomplete. --eai-resume will start a new run."
             )
+
+
+def _log_cases(session: pytest.Session, cases: Iterable[Case]) -> None:
+    """Reports the probes and the verdicts, which are final only now."""
+    should_fail, hook = session.shouldfail, session.config.hook
+    for case in cases:
+        place = {"nodeid": node_id(case.name), "location": location(case.name)}
+        is_probe = case.name.startswith("probe[")
+        if is_probe:
+            status = "", case.properties["outcome"].upper()
+            hook.pytest_runtest_logstart(**place)
+        else:
+            status = _category(case), ""
+        for report in reports_of(
+            case.name, case.status, case.message, case.properties, case.seconds, eai_status=status
+        ):
+            hook.pytest_runtest_logreport(report=report)
+        if is_probe:
+            hook.pytest_runtest_logfinish(**place)
+    vars(session)["_shouldfail"] = should_fail  # -x has nothing left to stop
+
+
+def _category(case: Case) -> str:
+    """Gives every verdict a word in pytest's last line, which would else say that no tests ran."""
+    if case.name.endswith(f"[{REFERENCE}]"):
+        return "reference saved" if case.status == "passed" else "reference not saved"
+    return "not gated" if case.properties["gate"] == "off" else _GATE_CATEGORIES[case.status]
 
 
 def _runs_are(numbers: Sequence[int]) -> str:

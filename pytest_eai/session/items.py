@@ -5,14 +5,17 @@ summed up, so the session's finish reports it.
 """
 
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import pytest
 
-from pytest_eai.records.attempt import AttemptKey, Outcome
+from pytest_eai.records.attempt import AttemptKey, AttemptResult, Outcome
 from pytest_eai.report.text import printable
-from pytest_eai.session.reports import ROOT_ID, location, node_id, reports_of
+from pytest_eai.store.codec import dumps
+
+ROOT_ID = "eai"
 
 # pytest keeps every item to the end. In a large run they then share these, which take 1 KB each.
 _ALIKE_ONCE_RUN = (
@@ -20,6 +23,14 @@ _ALIKE_ONCE_RUN = (
     *("_report_sections", "user_properties"),
 )
 _MANY_ITEMS = 20_000
+
+
+def node_id(name: str) -> str:
+    return f"{ROOT_ID}::{name}"
+
+
+def location(name: str) -> tuple[str, int, str]:
+    return ROOT_ID, 0, name
 
 
 def item_name(key: AttemptKey, label: str | None = None) -> str:
@@ -36,6 +47,46 @@ def keyword(name: str) -> str:
     return re.sub(r"[^\w:+.\[\]/-]+", "-", name)
 
 
+def reports_of(
+    name: str,
+    status: Literal["passed", "failure", "error", "skipped"],
+    message: str,
+    properties: Mapping[str, str],
+    seconds: float,
+    **attributes: object,
+) -> Iterator[pytest.TestReport]:
+    """Makes the reports of a case whose outcome is already known.
+
+    `attributes` go on the deciding report. They cross from a worker, and stay out of JUnit.
+    """
+
+    def phase(when: Literal["setup", "call", "teardown"], **fields: Any) -> pytest.TestReport:
+        fields = {"outcome": "passed", "longrepr": None, "when": when} | fields
+        return pytest.TestReport(
+            node_id(name), location(name), {}, user_properties=properties.items(), **fields
+        )
+
+    outcome = {
+        "passed": {},
+        "skipped": {"outcome": "skipped", "longrepr": (ROOT_ID, 0, message)},
+    }.get(status, {"outcome": "failed", "longrepr": message})
+    if status == "error":  # JUnit has <error> for a failure outside the call
+        yield phase("setup", **outcome, **attributes)
+    else:
+        yield phase("setup")
+        yield phase("call", duration=seconds, **outcome, **attributes)
+    yield phase("teardown")
+
+
+class StrictJUnit:
+    """The schema of Jenkins's xUnit plugin allows no properties in a test case."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.nodeid.startswith(node_id("")):
+            report.user_properties.clear()
+
+
 @dataclass(frozen=True)
 class Conclusion:
     """An attempt's result, ready to ride on a test report."""
@@ -46,6 +97,11 @@ class Conclusion:
     problem: str
     seconds: float
     label: str | None
+
+    @classmethod
+    def of(cls, result: AttemptResult, label: str | None) -> "Conclusion":
+        name, problem = item_name(result.key, label), printable(result.problem)
+        return cls(name, dumps(result), result.outcome, problem, result.seconds, label)
 
     def reports(self) -> Iterator[pytest.TestReport]:
         """A wrong answer is a measurement, not a failed test."""

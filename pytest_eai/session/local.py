@@ -32,7 +32,8 @@ class LocalLoop:
             _run_item(test, following)
 
     def _run_attempts(self, news: threading.Event) -> None:
-        self._measuring.add_local_worker()
+        for dispatcher in self._measuring.dispatchers.values():
+            dispatcher.add_local_worker()
         self._measuring.start()
         is_over = False
         while not is_over:

@@ -3,10 +3,8 @@
 A fleet's models run side by side. They share the store, the workers, the judge and the budget.
 """
 
-import pickle
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,13 +18,12 @@ from pytest_eai.planning.options import Options
 from pytest_eai.records.errors import EaiError, UsageError
 from pytest_eai.records.run import Run
 from pytest_eai.records.summary import Summary
+from pytest_eai.session.ending import as_usage_errors
 from pytest_eai.session.fixtures import OwnTest
 from pytest_eai.session.items import Conclusion
 from pytest_eai.session.model_run import ModelRun
 from pytest_eai.session.progress import ProgressDisplay, joined
-from pytest_eai.session.reporter import conclusion_of
 from pytest_eai.session.terminal import terminal_of
-from pytest_eai.session.usage import as_usage_errors
 from pytest_eai.store.examples import with_examples
 from pytest_eai.store.store import Store
 
@@ -57,7 +54,7 @@ class Measuring:
             self._background.submit(
                 judge.check(is_sparing=bool(options.budget and endpoint.price))
             ).result()
-        self._dispatchers: dict[str | None, Dispatcher] = {}
+        self.dispatchers: dict[str | None, Dispatcher] = {}  # by label
         self.tests: dict[str, OwnTest] = {}  # those that were selected, by id
 
     def begin(
@@ -80,45 +77,23 @@ class Measuring:
         if terminal and self._config.get_terminal_writer().width_of_current_line:
             terminal.line("")  # after the dots of the user's tests
         self._has_started = True
-        for dispatcher in self._dispatchers.values():
+        for dispatcher in self.dispatchers.values():
             dispatcher.start()
 
-    def add_local_worker(self) -> None:
-        for dispatcher in self._dispatchers.values():
-            dispatcher.add_local_worker()
-
-    def add_worker(self, name: str, send: Callable[[bytes], None]) -> None:
-        """One channel serves all models, so each message goes with its model's label."""
-
-        def send_for(label: str | None, data: bytes) -> None:
-            send(pickle.dumps((label, data)))
-
-        for label, dispatcher in self._dispatchers.items():
-            dispatcher.add_worker(name, partial(send_for, label))
-
-    def receive(self, worker: str, message: tuple[str | None, bytes]) -> None:
-        label, data = message
-        self._dispatchers[label].receive(worker, data)
-
     def ask(self, label: str | None, question: Question, done: Callable[[Answer], None]) -> None:
-        self._dispatchers[label].ask(question, done)
-
-    def remove_worker(self, name: str) -> None:
-        for dispatcher in self._dispatchers.values():
-            dispatcher.remove_worker(name)
+        self.dispatchers[label].ask(question, done)
 
     def take_news(self) -> tuple[bool, list[tuple[Conclusion, str | None]]]:
         """Whether every attempt now has a result, and the new ones, each with its worker."""
-        dispatchers = self._dispatchers
         # Asked first, so that no last result is missed.
-        under_way = [each for each in dispatchers.values() if not each.is_over()]
+        under_way = [each for each in self.dispatchers.values() if not each.is_over()]
         conclusions = [
-            (conclusion_of(result, label), worker)
-            for label, dispatcher in dispatchers.items()
+            (Conclusion.of(result, label), worker)
+            for label, dispatcher in self.dispatchers.items()
             for result, worker in dispatcher.take_results()
         ]
         if self._has_started:
-            progress = joined({label: each.progress for label, each in dispatchers.items()})
+            progress = joined({label: each.progress for label, each in self.dispatchers.items()})
             self._display.tell_news(progress)
             if under_way:
                 self._display.show(progress)
@@ -144,7 +119,7 @@ class Measuring:
             number=self._numbers.get(plan.run.model),
             former_key=plan.former_key,
         )
-        part.dispatcher = self._dispatchers[part.label] = Dispatcher(
+        part.dispatcher = self.dispatchers[part.label] = Dispatcher(
             plan,
             part.log,
             self._background,

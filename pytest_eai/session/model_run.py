@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from pytest_eai.config.profiles import nearest_profile
 from pytest_eai.dispatch.dispatcher import Dispatcher
 from pytest_eai.planning.plan import Plan, ProbeKey
-from pytest_eai.records.attempt import AttemptKey, AttemptResult
+from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.run import Run
 from pytest_eai.records.words import counted, listed
 from pytest_eai.report.text import one_line
 from pytest_eai.session.fixtures import OwnTest, Seat
-from pytest_eai.session.items import item_name, labelled
-from pytest_eai.session.reports import node_id
+from pytest_eai.session.items import item_name, labelled, node_id
 from pytest_eai.store.run_log import RunLog
 from pytest_eai.store.store import Store
 
@@ -24,10 +23,6 @@ class ModelRun:
     probes: Sequence[ProbeKey] = ()  # those whose items were selected
     log: RunLog | None = None
     dispatcher: Dispatcher | None = None
-
-    @property
-    def results(self) -> Iterable[AttemptResult]:
-        return self.dispatcher.results if self.dispatcher else ()
 
     def item_names(self) -> Iterator[str]:
         yield from (labelled(one_line(key.item_name), self.label) for key in self.plan.probes())

@@ -8,10 +8,9 @@ from pathlib import Path
 from pytest_eai.planning.options import Options
 from pytest_eai.records.endpoint import Endpoint
 from pytest_eai.records.errors import EaiError, UsageError
-from pytest_eai.records.run import Run
 from pytest_eai.records.summary import Summary
 from pytest_eai.report.files import check_writable, write_report
-from pytest_eai.store.references import holds_outcomes, write_reference
+from pytest_eai.store.references import holds_outcomes
 
 
 def check_outputs(options: Options, reference: Endpoint | Path | None) -> None:
@@ -53,10 +52,6 @@ class Outputs:
             yield
         except EaiError as error:
             self.problems.append(str(error))
-
-    def write_reference(self, path: Path, run: Run) -> None:
-        with self.noting_problems():
-            write_reference(path, run)
 
     def write_reports(self, options: Options, summaries: Sequence[Summary], *, fleet: bool) -> None:
         if options.json:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pytest
 
@@ -60,9 +61,7 @@ def _examples(shown: Shown, examples: Examples) -> Iterator[Example]:
 def _with_finding(result: ProbeResult, examples: tuple[Example, ...]) -> ProbeResult:
     text = sentence(f"{result.name} fails. {result.detail}")
     finding = ProbeFinding("own-test", "failed", result.detail, examples=examples, text=text)
-    return ProbeResult(
-        result.name, "failed", result.detail, examples[0].curl, result.seconds, (finding,)
-    )
+    return replace(result, curl=examples[0].curl, findings=(finding,))
 
 
 def _in_full(example: Example) -> str:

@@ -10,7 +10,7 @@ from pytest_eai.dispatch.link import OUTAGE_SECONDS
 from pytest_eai.dispatch.progress import Progress
 from pytest_eai.records.words import counted
 from pytest_eai.report.text import printable
-from pytest_eai.session.terminal import WIDTH, terminal_of, wrapped
+from pytest_eai.session.terminal import WIDTH, terminal_of, write_sentence
 
 # A log gets a line early in each stage, then ever fewer: about 140 in ten hours.
 FIRST_LOG_SECONDS = 5.0
@@ -80,8 +80,7 @@ class ProgressDisplay:
     def _write(self, text: str) -> None:
         self.close()
         if terminal := terminal_of(self._config):
-            for line in wrapped(text):
-                terminal.write_line(line)
+            write_sentence(terminal, text)
             terminal.flush()
 
 

@@ -7,21 +7,14 @@ import pytest
 
 from pytest_eai.records.attempt import NOT_NEEDED, AttemptKey, AttemptResult
 from pytest_eai.records.run import Measurement, Run
-from pytest_eai.report.text import printable
-from pytest_eai.session.items import Conclusion, item_name
+from pytest_eai.session.items import Conclusion, node_id
 from pytest_eai.session.model_run import ModelRun
-from pytest_eai.session.reports import node_id
-from pytest_eai.store.codec import dumps, loads
+from pytest_eai.store.codec import loads
 
 _COLORS = {"correct": "green", "errored": "red"}
 _GRADED = "attempts graded"
 _ATTEMPTS = node_id("attempt[")
 _KEPT_REPORTS = 2000  # of each outcome. The terminal would keep them all, at 4 KB an attempt
-
-
-def conclusion_of(result: AttemptResult, label: str | None) -> Conclusion:
-    name, problem = item_name(result.key, label), printable(result.problem)
-    return Conclusion(name, dumps(result), result.outcome, problem, result.seconds, label)
 
 
 class Reporter:
@@ -41,7 +34,7 @@ class Reporter:
         if encoded := vars(report).get("eai_result"):
             result, label = loads(AttemptResult, encoded), vars(report)["eai_label"]
             if dispatcher := self._parts[label].dispatcher:  # one copy of each is enough
-                result = dispatcher.result_of(result.key) or result
+                result = dispatcher.concluded.get(result.key, result)
             self._results[label][result.key] = result
             model = self._parts[label].plan.run.model
             self._config.hook.pytest_eai_attempt(result=result, model=model)
@@ -73,9 +66,10 @@ class Reporter:
 
     def report_the_rest(self, part: ModelRun) -> None:
         """Those that no item reported, because the session was cut short."""
-        for result in part.results:
+        concluded = part.dispatcher.concluded if part.dispatcher else {}
+        for result in concluded.values():
             if result.key not in self._results[part.label]:
-                conclusion = conclusion_of(result, part.label)
+                conclusion = Conclusion.of(result, part.label)
                 worker = self._half_reported.get(node_id(conclusion.name))
                 for report in conclusion.reports():
                     if worker:  # or JUnit would open a second case

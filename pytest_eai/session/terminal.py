@@ -55,16 +55,12 @@ def write_block(terminal: pytest.TerminalReporter, text: str) -> None:
 
 
 def write_sentence(terminal: pytest.TerminalReporter, text: str, **markup: bool) -> None:
-    for line in wrapped(text):
-        terminal.write_line(line, **markup)
-
-
-def wrapped(text: str) -> list[str]:
     """A path or an option stays on one line, to be copied."""
-    return textwrap.wrap(
+    for line in textwrap.wrap(
         printable(text),
         WIDTH,
         subsequent_indent="  ",
         break_long_words=False,
         break_on_hyphens=False,
-    )
+    ):
+        terminal.write_line(line, **markup)

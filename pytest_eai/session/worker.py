@@ -13,7 +13,7 @@ from pytest_eai.dispatch.background import BackgroundLoop
 from pytest_eai.dispatch.messages import Answer, Question, ToController
 from pytest_eai.dispatch.runner import Runner
 from pytest_eai.session.fixtures import Fixtures, tests_in
-from pytest_eai.session.items import Collection, Conclusion
+from pytest_eai.session.items import Collection
 from pytest_eai.session.kinds import registered_kinds
 from pytest_eai.session.open_files import raise_limit
 
@@ -86,17 +86,14 @@ class Worker:
 
     def _receive(self, data: bytes) -> None:
         """On execnet's thread, which also queues items: a conclusion is here before its item."""
-        message = pickle.loads(data)
+        label, message = pickle.loads(data)
         if isinstance(message, list):
-            conclusions: list[Conclusion] = message
-            for conclusion in conclusions:
+            for conclusion in message:
                 self._collection.deliver(conclusion)
         else:
-            label, data = message
-            receive = self._runners[label].receive
             with suppress(RuntimeError):  # the loop has closed
-                self._background.loop.call_soon_threadsafe(receive, pickle.loads(data))
+                self._background.loop.call_soon_threadsafe(self._runners[label].receive, message)
 
     def _send(self, label: str | None, message: ToController) -> None:
         with suppress(OSError):  # the controller is gone, and xdist is ending this worker
-            self._channel.send((label, pickle.dumps(message)))
+            self._channel.send(pickle.dumps((label, message)))

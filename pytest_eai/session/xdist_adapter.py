@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import pytest
 from execnet import HostNotFound
 
+from pytest_eai.dispatch.messages import ToWorker
 from pytest_eai.session.fixtures import OwnTest
-from pytest_eai.session.items import Conclusion
+from pytest_eai.session.items import Conclusion, node_id
 from pytest_eai.session.measuring import Measuring
-from pytest_eai.session.reports import node_id
 
 Node = Any  # xdist's WorkerController
 
@@ -154,7 +154,8 @@ class Scheduler:
         queued = self._queued.pop(node)
         self._collected.pop(node.gateway.id, None)
         if node in self._enlisted:
-            self._measuring.remove_worker(node.gateway.id)
+            for dispatcher in self._measuring.dispatchers.values():
+                dispatcher.remove_worker(node.gateway.id)
         if node is self._own_tests_node:
             self._own_tests_node = None
         own_tests = [index for index, conclusion in queued.items() if conclusion is None]
@@ -195,12 +196,18 @@ class Scheduler:
 
     def _enlist(self, name: str, node: Node) -> None:
         self._enlisted.add(node)
-        self._channels[node].attempts.setcallback(partial(self._measuring.receive, name))
-        self._measuring.add_worker(name, partial(self._send, node))
+        self._channels[node].attempts.setcallback(partial(self._receive, name))
+        for label, dispatcher in self._measuring.dispatchers.items():
+            dispatcher.add_worker(name, partial(self._send, node, label))
 
-    def _send(self, node: Node, data: bytes) -> None:
+    def _send(self, node: Node, label: str | None, message: ToWorker | list[Conclusion]) -> None:
+        """One channel serves all models, so each message goes with its model's label."""
         with suppress(OSError):  # xdist is about to tell us that this worker is gone
-            self._channels[node].attempts.send(data)
+            self._channels[node].attempts.send(pickle.dumps((label, message)))
+
+    def _receive(self, worker: str, data: bytes) -> None:
+        label, message = pickle.loads(data)
+        self._measuring.dispatchers[label].receive(worker, message)
 
     def _pass_on(self, channel: Any, data: bytes) -> None:
         label, question = pickle.loads(data)
@@ -231,7 +238,7 @@ class Scheduler:
             batches[node if node in ready else ready[count % len(ready)]].append(conclusion)
         self._unassigned = []
         for node, batch in batches.items():
-            self._send(node, pickle.dumps(batch))
+            self._send(node, None, batch)
             self._queue(node, {self._indexes[node_id(c.name)]: c for c in batch})
 
     def _hand_out_own_tests(self) -> None:
