@@ -1,7 +1,6 @@
 """Reads an attempt's replies into numbers and signs. It runs on workers, so it stays light."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_eai.diagnosis.arguments import argument_signs
@@ -24,6 +23,7 @@ def read_evidence(task: Task, exchanges: Sequence[Exchange]) -> Evidence:
     texts = [text for reply in replies for text in _texts(reply)]
     output_chars = sum(map(len, texts))
     signs = {sign for exchange, reply in answered for sign in _signs(task, exchange, reply)}
+    strays = (stray_text(reply, exchange.request) for exchange, reply in answered)
     return Evidence(
         requests=len(exchanges),
         prompt_tokens=replies[0].usage.prompt_tokens or None,  # a cache may report 0
@@ -39,7 +39,7 @@ def read_evidence(task: Task, exchanges: Sequence[Exchange]) -> Evidence:
         signs=tuple(sorted(signs)),
         long_reply_digest=_digest(texts) if output_chars > LONG_REPLY_CHARS else None,
         served_by=_served_by(replies),
-        stray=next(filter(None, (_stray(*each) for each in answered)), ""),
+        stray=next((found.sign for found in strays if found), ""),
         replica=_replica(replies),
     )
 
@@ -80,14 +80,6 @@ def _signs(task: Task, exchange: Exchange, reply: Reply) -> Iterator[Sign]:
         yield from argument_signs(reply.tool_calls, exchange.request.get("tools", []) + task.tools)
 
 
-def _stray(exchange: Exchange, reply: Reply) -> str | None:
-    # A long prompt is costly to search, and few replies give cause to.
-    stray = stray_text(reply, "") and stray_text(
-        reply, json.dumps(exchange.request, ensure_ascii=False)
-    )
-    return stray.sign if stray else None
-
-
 def _replica(replies: Sequence[Reply]) -> str:
     first, *rest = map(labels, replies)
     shared = (name for name in first if all(other.get(name) == first[name] for other in rest))
@@ -101,12 +93,9 @@ def _output_tokens(reply: Reply) -> int | None:
 
 
 def _total(counts: Iterable[int | None]) -> int | None:
-    total = 0
-    for count in counts:
-        if count is None:
-            return None
-        total += count
-    return total
+    """None unless every reply has its count."""
+    each = list(counts)
+    return None if None in each else sum(filter(None, each))
 
 
 def _request_chars(request: JsonObject) -> int:

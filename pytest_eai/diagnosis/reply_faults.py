@@ -27,9 +27,7 @@ def reply_fault(request: JsonObject, reply: Reply, *, fills_window: bool) -> Sig
         if not request.get("tools"):
             return Sighting("token-leak", "markup", what)
         return Sighting("tool-markup", "leaked", what)
-    # A long prompt is costly to search, and few replies give cause to.
-    stray = stray_text(reply, "") and stray_text(reply, json.dumps(request, ensure_ascii=False))
-    return stray or (loop_in(loop) if loop else None)
+    return stray_text(reply, request) or (loop_in(loop) if loop else None)
 
 
 def looping_text(reply: Reply) -> str | None:

@@ -1,10 +1,12 @@
 """Finds what has no place in any reply: broken characters, stray scripts, tokens, loops."""
 
+import json
 import re
 from typing import NamedTuple
 
 from pytest_eai.records.faults import NoteCode
 from pytest_eai.records.reply import Reply
+from pytest_eai.records.values import JsonObject
 
 # Greek is left out: mathematics is full of it.
 _SCRIPTS = {
@@ -48,9 +50,14 @@ class Sighting(NamedTuple):
     what: str  # it may quote the reply
 
 
-def stray_text(reply: Reply, prompt: str) -> Sighting | None:
-    """Finds the gravest stray text that `prompt` does not hold too. Reasoning may switch language
-    and draft turns, so only its characters are read."""
+def stray_text(reply: Reply, request: JsonObject) -> Sighting | None:
+    """Finds the gravest stray text that the request does not hold too."""
+    # A long prompt is costly to search, and few replies give cause to.
+    return _stray(reply, "") and _stray(reply, json.dumps(request, ensure_ascii=False))
+
+
+def _stray(reply: Reply, prompt: str) -> Sighting | None:
+    """Reasoning may switch language and draft turns, so only its characters are read."""
     answer = "\n".join([reply.content, *(call.arguments for call in reply.tool_calls)])
     if not reply.markup and (found := _new(_SPECIAL, answer, prompt)):
         return Sighting("token-leak", "special-token", f"a special token is in the answer: {found}")

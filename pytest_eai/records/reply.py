@@ -186,9 +186,6 @@ class Exchange:
     tokens_per_second: float | None = None
 
     def without_chunks(self) -> "Exchange":
-        has_chunks = self.reply and self.reply.chunks
-        return (
-            replace(self, reply=self.reply and replace(self.reply, chunks=()))
-            if has_chunks
-            else self
-        )
+        if self.reply and self.reply.chunks:
+            return replace(self, reply=replace(self.reply, chunks=()))
+        return self

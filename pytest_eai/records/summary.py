@@ -10,11 +10,10 @@ from pytest_eai.records.drift import Fork, ForkRate
 from pytest_eai.records.examples import Example
 from pytest_eai.records.faults import NoteCode as NoteCode
 from pytest_eai.records.probes import ProbeResult, Status
+from pytest_eai.records.run import Gate as Gate
 from pytest_eai.records.run import GateRules, Method, SuiteInfo
+from pytest_eai.records.run import Verdict as Verdict
 from pytest_eai.records.values import JsonObject
-
-Verdict = Literal["within", "below", "above", "none"]
-Gate = Literal["pass", "fail", "undecided", "off"]
 
 
 @dataclass(frozen=True)

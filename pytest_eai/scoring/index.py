@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from pytest_eai.records.run import EvalInfo, GateRules, Measurement, SuiteInfo
-from pytest_eai.records.summary import EvalSummary, Figure
+from pytest_eai.records.summary import EvalSummary
 from pytest_eai.scoring.comparison import (
     Comparison,
     blend_all,
@@ -12,7 +12,7 @@ from pytest_eai.scoring.comparison import (
     obstacles_of,
     why_no_verdict,
 )
-from pytest_eai.scoring.eval_results import EvalResults, results_of
+from pytest_eai.scoring.eval_results import results_of
 from pytest_eai.scoring.gate import decide
 from pytest_eai.scoring.guards import guarded
 from pytest_eai.scoring.pairing import Pairing
@@ -30,10 +30,10 @@ def pair(info: EvalInfo, endpoint: Measurement, reference: Measurement | None) -
 
 
 def score_eval(pairing: Pairing, *, partial: bool = False) -> EvalSummary:
-    score = _score(pairing.own)
-    shared = _shared_scores(pairing)
+    own, shared = pairing.own, _shared_scores(pairing)
+    score = mean_figure(own.repeat_scores) if own.complete and own.repeat_scores else None
     ratio = ratio_figure(*map(mean_figure, shared)) if shared else None
-    left_out = partial and (not pairing.own.results or pairing.own.counts["skipped"] > 0)
+    left_out = partial and (not own.results or own.counts["skipped"] > 0)
     reason = why_no_verdict([pairing], obstacles_of(pairing), partial=left_out)
     return eval_summary(pairing, score, ratio, verdict_of(ratio), reason)
 
@@ -65,10 +65,6 @@ def by_intervals(
         reason = f"{reason} {_more_repeats(repeats)}"
     detectable = power.detectable_loss(noise)
     return Comparison(pairings, evals, verdict, gate, reason, index, ratio, detectable, needed)
-
-
-def _score(scored: EvalResults) -> Figure | None:
-    return mean_figure(scored.repeat_scores) if scored.complete and scored.repeat_scores else None
 
 
 def _shared_scores(pairing: Pairing) -> tuple[list[float], list[float]] | None:

@@ -134,13 +134,7 @@ def reference_problem(run: Run, by_eval: Sequence[EvalResults] = ()) -> str | No
     if run.narrowed:
         return "The run is partial, and a saved reference must hold the whole suite."
     by_eval = by_eval or [results_of(e, reference, is_reference=True) for e in run.suite.evals]
-    unfit = (*FIXED_BY_RESUMING, "missing", "judge-refusals", "copies", "zero")
-    obstacles = [
-        found
-        for scored in by_eval
-        for found in obstacles_in(scored, needs_repeats=False)
-        if found.kind in unfit
-    ]
+    obstacles = [found for scored in by_eval for found in obstacles_in(scored, needs_repeats=False)]
     if obstacles:
         return explain(obstacles)
     if run.expects_reasoning and lacks_reasoning(reference):

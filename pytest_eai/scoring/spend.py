@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.endpoint import Price
 from pytest_eai.records.probes import Probed
-from pytest_eai.records.run import Measurement
+from pytest_eai.records.run import Measurement, Run
 from pytest_eai.records.summary import Spend
 from pytest_eai.records.values import CHARS_PER_TOKEN
 
@@ -46,11 +46,13 @@ def whole_spend_of(side: Measurement) -> Spend:
     )
 
 
-def judge_spend_of(results: Iterable[AttemptResult], price: Price | None) -> Spend:
-    sent = received = 0
-    for result in results:
-        sent += result.judge_input_tokens
-        received += result.judge_output_tokens
+def judge_spend_of(run: Run) -> Spend | None:
+    """None if no eval is judged."""
+    if not any(info.judged for info in run.suite.evals):
+        return None
+    results, price = [result for side in run.live for result in side.results], run.judge_price
+    sent = sum(result.judge_input_tokens for result in results)
+    received = sum(result.judge_output_tokens for result in results)
     return Spend(sent, received, price.of(sent, received) if price else None)
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import NormalDist
 
 _TINY, _EXACT = 1e-300, 1e-15
@@ -41,7 +41,12 @@ def _beta_fraction(a: float, b: float, x: float) -> float:
 
 
 def beta_quantile(a: float, b: float, chance: float) -> float:
-    return _root(lambda x: beta_below(a, b, x) - chance)
+    """Inverts `beta_below`, by halving."""
+    low, high = 0.0, 1.0
+    while high - low > _EXACT * high and high > _TINY:
+        middle = (low + high) / 2
+        low, high = (middle, high) if beta_below(a, b, middle) < chance else (low, middle)
+    return high
 
 
 def rate_interval(hits: float, tries: float) -> tuple[float, float]:
@@ -86,12 +91,3 @@ def rank_p_value(ours: Sequence[float], theirs: Sequence[float]) -> float:
     ties = sum(count**3 - count for _, count in tied) / (size * (size - 1))
     spread = math.sqrt(len(ours) * len(theirs) * (size + 1 - ties) / 12)
     return normal_below((0.5 - excess) / spread) if spread else 1.0
-
-
-def _root(rising: Callable[[float], float]) -> float:
-    """Finds where a function crosses zero between 0 and 1, by halving."""
-    low, high = 0.0, 1.0
-    while high - low > _EXACT * high and high > _TINY:
-        middle = (low + high) / 2
-        low, high = (middle, high) if rising(middle) < 0 else (low, middle)
-    return high

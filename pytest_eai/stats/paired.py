@@ -58,11 +58,11 @@ def fewer_hits_p_value(strata: Iterable[Stratum]) -> float:
 def null_distribution(strata: Iterable[Stratum], *, weighted: bool) -> NullDistribution:
     observed = 0
     alike: Counter[tuple[int, int, int]] = Counter()
-    for stratum, tasks in Counter(strata).items():
-        margins = _margins(stratum)
+    for (hits, attempts, reference_hits, reference_attempts), tasks in Counter(strata).items():
+        margins = hits + reference_hits, attempts, reference_attempts
         fewest, chances = _split_chances(*margins)
         if len(chances) > 1:
-            observed += tasks * (stratum.hits - fewest) * (_weight(*margins) if weighted else 1)
+            observed += tasks * (hits - fewest) * (_weight(*margins) if weighted else 1)
             alike[margins] += tasks
     by_weight: dict[int, list[Chances]] = defaultdict(list)
     for margins, tasks in alike.items():
@@ -88,10 +88,6 @@ def _split_chances(total: int, attempts: int, reference_attempts: int) -> tuple[
     ]
     all_ways = sum(ways)
     return fewest, np.array([count / all_ways for count in ways])
-
-
-def _margins(stratum: Stratum) -> tuple[int, int, int]:
-    return stratum.hits + stratum.reference_hits, stratum.attempts, stratum.reference_attempts
 
 
 def _weight(total: int, attempts: int, reference_attempts: int) -> int:

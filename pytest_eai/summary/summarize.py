@@ -9,7 +9,7 @@ from pytest_eai.checks import CHECKS, Check
 from pytest_eai.diagnosis.notes import diagnose
 from pytest_eai.records.run import Measurement, Ruling, Run
 from pytest_eai.records.settings import Settings
-from pytest_eai.records.summary import DriftSummary, EndpointSummary, Note, Spend, Stage, Summary
+from pytest_eai.records.summary import DriftSummary, EndpointSummary, Note, Stage, Summary
 from pytest_eai.scoring.agreement import regraded
 from pytest_eai.scoring.comparison import Comparison, obstacles_of
 from pytest_eai.scoring.obstacles import FIXED_BY_RESUMING
@@ -45,7 +45,7 @@ def summarize(run: Run, now: datetime | None = None) -> Summary:
         made=now or datetime.now(timezone.utc),
         rules=run.rules,
         remarks=tuple(run_remarks(run, check)),
-        judge_spend=_judge_spend(run),
+        judge_spend=judge_spend_of(run),
         run_id=run.id,
         sittings=run.sittings,
         outline=check.outline(run.suite),
@@ -210,10 +210,3 @@ def _against_itself(summary: EndpointSummary) -> EndpointSummary:
         drift=summary.drift and replace(summary.drift, gate="undecided"),
         repeats_needed=None,
     )
-
-
-def _judge_spend(run: Run) -> Spend | None:
-    if not any(info.judged for info in run.suite.evals):
-        return None
-    live = [m for m in (run.reference, *run.endpoints) if m and not m.saved_in]
-    return judge_spend_of((result for m in live for result in m.results), run.judge_price)
