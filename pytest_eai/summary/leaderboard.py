@@ -1,5 +1,6 @@
 """Ranks one model's stored runs. A row is one endpoint's latest measurement, from one run."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +9,12 @@ from functools import cached_property
 
 from pytest_eai.records.errors import UsageError
 from pytest_eai.records.run import REFERENCE, EvalInfo, GateRules, Measurement, Run, SuiteInfo
-from pytest_eai.records.summary import EndpointSummary, PastResult, Summary
+from pytest_eai.records.summary import EndpointSummary, Figure, PastResult, Rank, Summary
 from pytest_eai.records.words import counted, listed, points
 from pytest_eai.scoring import index
 from pytest_eai.scoring.eval_results import results_of
 from pytest_eai.scoring.obstacles import Obstacle, explain, obstacles_in
-from pytest_eai.summary.ranks import with_ranks
+from pytest_eai.stats.intervals import is_under
 from pytest_eai.summary.summarize import summarize
 
 NO_RUN = (
@@ -48,7 +49,8 @@ class _Entry:
     def current(self) -> Measurement:
         """Keeps of the measurement the evals that are as the leaderboard's suite has them."""
         own, suite = self.measurement, self.suite
-        same = {i.name for i in suite.evals if _version(suite, i) in _versions(self.run.suite)}
+        measured = [_version(self.run.suite, info) for info in self.run.suite.evals]
+        same = {info.name for info in suite.evals if _version(suite, info) in measured}
         repeats = {name: count for name, count in own.repeats.items() if name in same}
         results = tuple(result for result in own.results if result.key.eval in same)
         return replace(own, repeats=repeats, results=results, gated=False, ruling=None)
@@ -183,10 +185,6 @@ def _version(suite: SuiteInfo, info: EvalInfo) -> object:
     return info.name, info.fingerprint, suite.sampling, suite.judge if info.judged else None
 
 
-def _versions(suite: SuiteInfo) -> list[object]:
-    return [_version(suite, info) for info in suite.evals]
-
-
 def _latest(entries: Sequence[_Entry]) -> _Entry | None:
     """Chooses an endpoint's row: its latest whole measurement. An earlier build's does not stand in
     for one that was measured and fell short, since it says nothing of what is served now."""
@@ -275,3 +273,39 @@ def _remarks(
             "The reference was measured more than once. The latest is shown, but each row keeps "
             "the ratio to its own run's, so places go by the endpoints' own scores."
         )
+
+
+def with_ranks(
+    rows: Sequence[EndpointSummary], *, by_ratio: bool = True
+) -> tuple[EndpointSummary, ...]:
+    """Ranks the rows that have an index. Ratios rank them only if all are to one reference."""
+    scored = [row for row in rows if row.index]
+    scored.sort(key=lambda row: row.merit if by_ratio else row.merit[::-1], reverse=True)
+    ranks = {
+        row.name: Rank(
+            place,
+            tuple(each.name for each in scored if each is not row and _are_level(row, each)),
+            _drop(row.history),
+        )
+        for place, row in enumerate(scored, 1)
+    }
+    return tuple(replace(row, rank=ranks.get(row.name)) for row in rows)
+
+
+def _are_level(one: EndpointSummary, other: EndpointSummary) -> bool:
+    return not (_is_lower(one.index, other.index) or _is_lower(other.index, one.index))
+
+
+def _drop(history: Sequence[PastResult]) -> tuple[PastResult, PastResult] | None:
+    """Finds a drop between the last two results. It goes by index: a new reference is no drop."""
+    whole = [past for past in history if past.index]
+    if len(whole) > 1 and _is_lower(whole[-1].index, whole[-2].index):
+        return whole[-2], whole[-1]
+    return None
+
+
+def _is_lower(one: Figure | None, other: Figure | None) -> bool:
+    """Tells whether one is lower by more than the 95% interval of their difference."""
+    if not (one and other) or one.half_width is None or other.half_width is None:
+        return False
+    return is_under(one.value + math.hypot(one.half_width, other.half_width), other.value)

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from pytest_eai.checks import Check
+from pytest_eai.records.agreement import Agreement, CallCounts
 from pytest_eai.records.run import Measurement, Run
 from pytest_eai.records.task import NO_EFFORT
-from pytest_eai.records.words import counted, listed, sentence
+from pytest_eai.records.words import counted, listed, sentence, share
 from pytest_eai.scoring.agreement import agreement_of
 from pytest_eai.scoring.comparison import Comparison
 from pytest_eai.scoring.eval_results import results_of
 from pytest_eai.scoring.obstacles import lacks_reasoning
 from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.stages.accuracy import floors
-from pytest_eai.summary.agreement_remarks import tool_use, what_was_compared
 
 _SOURCES_SHOWN = 4
 _TASKS_SHOWN = 5
@@ -52,7 +52,7 @@ def endpoint_remarks(measurement: Measurement, comparison: Comparison) -> Iterat
                 )
     for name, summary in comparison.evals.items():
         if summary.agreement and summary.agreement.own.replies:
-            yield tool_use(name, summary.agreement)
+            yield _tool_use(name, summary.agreement)
     for pairing in comparison.pairings:
         if tasks := pairing.left_out:
             shown = listed(tasks) if len(tasks) <= _TASKS_SHOWN else counted(len(tasks), "task")
@@ -75,11 +75,6 @@ def endpoint_remarks(measurement: Measurement, comparison: Comparison) -> Iterat
         )
 
 
-def judge_efforts(measurement: Measurement) -> list[str]:
-    """Those that its replies were really graded at. The suite's is only what was asked for."""
-    return sorted({result.judge_effort for result in measurement.results if result.judge_effort})
-
-
 def _age(age: timedelta) -> str:
     minutes = max(1, round(age.total_seconds() / 60))
     if minutes < 120:
@@ -90,7 +85,8 @@ def _age(age: timedelta) -> str:
 def _judge_effort_remarks(run: Run) -> Iterator[str]:
     graded: dict[str, list[str]] = {}
     for measurement in filter(None, (run.reference, *run.endpoints)):
-        for effort in judge_efforts(measurement):
+        # Those that its replies were really graded at. The suite's is only what was asked for.
+        for effort in sorted({r.judge_effort for r in measurement.results if r.judge_effort}):
             graded.setdefault(effort, []).append(measurement.name)
     asked = (run.suite.judge or {}).get("reasoning_effort")
     if len(graded) > 1:
@@ -107,7 +103,7 @@ def _reference_remarks(run: Run, reference: Measurement) -> Iterator[str]:
     for info in (info for info in run.suite.evals if info.by_agreement):
         found = agreement_of(Pairing(results_of(info, reference, is_reference=True), None))
         if found and found.tasks:
-            yield what_was_compared(info.name, found)
+            yield _what_was_compared(info.name, found)
     if reference.settings and reference.settings.fallbacks:
         changes = listed(
             f"{fallback.setting} {fallback.used} instead of {fallback.wanted}"
@@ -141,3 +137,46 @@ def _varying_sources(sources: Counter[str]) -> str:
         f"Replies came from varying providers or models: {listed(shown)}. The result is for that "
         "mix. On a router, pin one with provider.only and allow_fallbacks: false in extra_body."
     )
+
+
+def _what_was_compared(name: str, found: Agreement) -> str:
+    text = (
+        f"{name} has no answers: its score is agreement with two further replies of the reference, "
+        "and 100% is how often the reference agrees with itself."
+    )
+    if found.by_likeness:
+        text += (
+            f" For {share(found.by_likeness, found.tasks)} of its requests those have free text, "
+            "which was compared by the words that it shares with them. That shows a reply that is "
+            "off the subject, and not a wrong fact."
+        )
+    if unread := found.in_kind + found.unworded:
+        text += (
+            f" For {share(unread, found.tasks)} of its requests the wording of free text was not "
+            "compared, since the reference was measured without a sketch of it."
+        )
+    if found.without_key:
+        text += (
+            f" For {share(found.without_key, found.tasks)} the reference gave no usable reply, "
+            "so nothing was compared."
+        )
+    return text
+
+
+def _tool_use(name: str, agreement: Agreement) -> str:
+    own, theirs = agreement.own, agreement.reference
+    text = f"In {name}, {_calling(own)} to requests with tools call one, and {_fitting(own)}"
+    if theirs and theirs.replies:
+        text += f". At the reference {_calling(theirs)} do, and {_fitting(theirs)}"
+    return f"{text}."
+
+
+def _calling(counts: CallCounts) -> str:
+    replies = "1 reply" if counts.replies == 1 else f"{counts.replies:,} replies"
+    return f"{share(counts.calling, counts.replies)} of {replies}"
+
+
+def _fitting(counts: CallCounts) -> str:
+    if not counts.calls:
+        return "no call could be checked against a schema"
+    return f"{counts.fitting:,} of {counted(counts.calls, 'call')} fit their schema"

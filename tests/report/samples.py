@@ -23,7 +23,7 @@ from pytest_eai.records.summary import (
     Spread,
     Summary,
 )
-from pytest_eai.summary.ranks import with_ranks
+from pytest_eai.summary.leaderboard import with_ranks
 
 NOW = datetime(2026, 3, 14, 12, tzinfo=timezone.utc)
 REPEATS = {"bfcl": 3, "hle": 10, "aa-lcr": 25}
