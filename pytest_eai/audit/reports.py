@@ -22,19 +22,16 @@ _HABITS = "Sound models or servers do these too, so only a rise over a baseline 
 
 
 def terminal_report(audit: Audit, *, color: bool) -> str:
-    screen = Screen(color=color, encoding=None)
-
-    def labelled(rows: Iterator[tuple[str, str]]) -> None:
-        for label, text in rows:
-            screen.labelled(screen.text(label, "cyan"), screen.text(text), _LABEL_WIDTH)
-
+    screen = Screen(color=color)
     screen.say(_title(audit), "bold")
-    labelled(_reading(audit))
+    for label, text in _reading(audit):
+        screen.entry(label, text, _LABEL_WIDTH)
     draw_table(screen, _table(audit))
     for each in audit.findings:
         screen.blank()
         screen.paragraph(screen.text(f"{each.id}:", "bold"), screen.text(f"{each.what}."))
-        labelled(_details(each, _LINES_SHOWN))
+        for label, text in _details(each, _LINES_SHOWN):
+            screen.entry(label, text, _LABEL_WIDTH)
     screen.blank()
     for remark in _remarks(audit):
         screen.say(remark)

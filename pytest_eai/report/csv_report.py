@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 
 from pytest_eai.records.summary import EndpointSummary, Figure, Summary
-from pytest_eai.records.trend import Trend
+from pytest_eai.records.trend import Step, Trend
 from pytest_eai.report import details, numbers, wording
 from pytest_eai.report.text import one_line
 
@@ -29,36 +29,28 @@ _OPENS_A_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-widt
 
 
 def csv_report(summaries: Sequence[Summary], trends: Sequence[Trend] = ()) -> str:
-    buffer = io.StringIO()
-    writer = csv.DictWriter(
-        buffer, COLUMNS if summaries else TREND_COLUMNS, quoting=csv.QUOTE_NONNUMERIC
-    )
+    """Trends are written only without summaries: among a ranking's rows, they would mislead."""
+    rows = [row for s in summaries for each in wording.everyone(s) for row in _rows(s, each)]
+    steps = [_step(trend, step) for trend in trends for step in trend.steps]
+    buffer, columns = io.StringIO(), COLUMNS if summaries else TREND_COLUMNS
+    writer = csv.DictWriter(buffer, columns, quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
-    for summary in summaries:
-        for endpoint in wording.everyone(summary):
-            for row in _rows(summary, endpoint):
-                writer.writerow({column: _cell(value) for column, value in row.items()})
-    for row in () if summaries else _steps(trends):  # among a ranking's rows, they would mislead
+    for row in rows if summaries else steps:
         writer.writerow({column: _cell(value) for column, value in row.items()})
     return buffer.getvalue()
 
 
-def _steps(trends: Sequence[Trend]) -> Iterator[dict[str, object]]:
-    for trend in trends:
-        for step in trend.steps:
-            first, pace = step.speed.first_token_seconds, step.speed.tokens_per_second
-            yield {
-                **{name: getattr(trend, name) for name in ("model", "endpoint", "simulated")},
-                **{
-                    name: getattr(step, name)
-                    for name in ("run", "build", "method", "gate", "drift")
-                },
-                **{name: " ".join(getattr(step, name)) for name in ("findings", "came", "went")},
-                **numbers.unrounded("ratio", step.ratio),
-                "date": numbers.day(step.date),
-                "first_token_seconds": first and first.median,
-                "tokens_per_second": pace and pace.median,
-            }
+def _step(trend: Trend, step: Step) -> dict[str, object]:
+    first, pace = step.speed.first_token_seconds, step.speed.tokens_per_second
+    return {
+        **{name: getattr(trend, name) for name in ("model", "endpoint", "simulated")},
+        **{name: getattr(step, name) for name in ("run", "build", "method", "gate", "drift")},
+        **{name: " ".join(getattr(step, name)) for name in ("findings", "came", "went")},
+        **numbers.unrounded("ratio", step.ratio),
+        "date": numbers.day(step.date),
+        "first_token_seconds": first and first.median,
+        "tokens_per_second": pace and pace.median,
+    }
 
 
 def _rows(summary: Summary, endpoint: EndpointSummary) -> Iterator[dict[str, object]]:

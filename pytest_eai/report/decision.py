@@ -83,17 +83,13 @@ def _of_drift(endpoint: EndpointSummary) -> str | None:
     if outcome is None:
         return None
     if outcome == "pass":
-        return (
-            "The numerics differ{where}, but by no more than is allowed."
-            if drift and drift.differs
-            else None
-        )
+        differs = drift and drift.differs
+        return "The numerics differ{where}, but by no more than is allowed." if differs else None
     if drift and drift.evidence:
         return "Drift was not ruled out{where}."
-    return (
-        "Drift was not tested{where}."
-        + " Only its prediction of fixed texts was compared." * bool(drift and drift.loss)
-    )
+    if drift and drift.loss:
+        return "Drift was not tested{where}. Only its prediction of fixed texts was compared."
+    return "Drift was not tested{where}."
 
 
 def line(decision: Decision) -> str:
@@ -113,10 +109,14 @@ def _introduced(summaries: Sequence[Summary], row: Row, *, in_full: bool = False
     return f"{name} ({', '.join(facts)})" if is_needed else name
 
 
-def in_need_of_a_look(summaries: Sequence[Summary]) -> list[Row]:
-    """The gravest first."""
-    rows = [(s, e) for s in summaries for e in s.endpoints if wording.needs_a_look(s, e)]
+def by_gravity(summaries: Sequence[Summary]) -> list[Row]:
+    """Lists the endpoints of all models, the gravest first."""
+    rows = [(summary, endpoint) for summary in summaries for endpoint in summary.endpoints]
     return sorted(rows, key=lambda row: wording.gravity(*row))
+
+
+def in_need_of_a_look(summaries: Sequence[Summary]) -> list[Row]:
+    return [row for row in by_gravity(summaries) if wording.needs_a_look(*row)]
 
 
 def next_command(summaries: Sequence[Summary], again: Sequence[str] = ()) -> str | None:
@@ -144,8 +144,7 @@ def once_more(again: Sequence[str], *options: str) -> str:
 
 
 def _gated(summaries: Sequence[Summary], gate: Gate) -> list[Row]:
-    rows = [(s, e) for s in summaries for e in s.endpoints if e.gate == gate]
-    return sorted(rows, key=lambda row: wording.gravity(*row))
+    return [row for row in by_gravity(summaries) if row[1].gate == gate]
 
 
 def _some(names: Sequence[str]) -> str:

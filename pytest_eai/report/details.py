@@ -55,10 +55,8 @@ def why(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
     return [*(Detail("newer run", each) for each in endpoint.passed_over), *found]
 
 
-def findings(
-    summary: Summary, endpoint: EndpointSummary, *, with_pictures: bool = False
-) -> list[Detail]:
-    """Lists all that was found. `with_pictures` adds what can be drawn but has no words."""
+def findings(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:
+    """Lists all that was found. What can only be drawn has no text."""
 
     def quoted(label: str, text: str, attempts: tuple[str, ...], note: Note | None) -> Detail:
         # A saved reference's attempts are in no store.
@@ -78,7 +76,7 @@ def findings(
         _weakest(endpoint),
         Detail("sensitivity", _sensitivity(endpoint)),
     ]
-    return [each for each in found if each.text or (with_pictures and each.pictures)]
+    return [each for each in found if each.text or each.pictures]
 
 
 def circumstances(summary: Summary, endpoint: EndpointSummary) -> list[Detail]:

@@ -30,7 +30,7 @@ def fleet_forecast_report(forecasts: Sequence[Forecast], *, color: bool) -> str:
 
 
 def _report(title: str, rows: Sequence[ForecastRow], sentences: Iterable[str], color: bool) -> str:
-    screen = Screen(color=color, encoding=None)
+    screen = Screen(color=color)
     screen.say(title, "bold")
     screen.blank()
     rows = [*rows, _total(rows)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_eai.records.probes import ProbeResult
-from pytest_eai.records.summary import EndpointSummary, Figure, Gate, Summary
+from pytest_eai.records.summary import EndpointSummary, Gate, Summary
 from pytest_eai.report import details, numbers, wording
 from pytest_eai.report.text import one_line, printable
 
@@ -42,7 +42,7 @@ class Case:
 def verdict_cases(summary: Summary) -> list[Case]:
     return [
         Case(
-            name=_verdict_name(endpoint.name),
+            name=f"verdict[{one_line(endpoint.name)}]",
             status=_STATUSES[endpoint.gate],
             message=_message(summary, endpoint),
             properties=_as_properties(_figures(summary, endpoint)),
@@ -51,18 +51,16 @@ def verdict_cases(summary: Summary) -> list[Case]:
     ]
 
 
-def _verdict_name(endpoint: str) -> str:
-    return f"verdict[{one_line(endpoint)}]"
-
-
 def _message(summary: Summary, endpoint: EndpointSummary) -> str:
     first, *rest = map(one_line, _story(summary, endpoint))
-    lines = [first]
-    for probe in details.missed_probes(endpoint):
-        lines.append(one_line(f"{probe.name} {probe.status}: {probe.detail}"))
-        if probe.curl:
-            lines.append(printable(probe.curl))
-    return "\n".join([*lines, *rest])
+    probes = (_told(p, f"{p.name} {p.status}") for p in details.missed_probes(endpoint))
+    return "\n".join([first, *probes, *rest])
+
+
+def _told(probe: ProbeResult, label: str) -> str:
+    """Gives a probe's detail on one line, and under it any command that reproduces it."""
+    line = one_line(f"{label}: {probe.detail}")
+    return f"{line}\n{printable(probe.curl)}" if probe.curl else line
 
 
 def _story(summary: Summary, endpoint: EndpointSummary) -> Iterable[str]:
@@ -77,7 +75,8 @@ def _story(summary: Summary, endpoint: EndpointSummary) -> Iterable[str]:
         verdict = wording.VERDICTS[result.verdict]
         yield f"{name}: score {numbers.score(result.score)}{compared}, {verdict}"
     for detail in details.findings(summary, endpoint) + details.circumstances(summary, endpoint):
-        yield f"{detail.label}: {detail.text}"
+        if detail.text:
+            yield f"{detail.label}: {detail.text}"
         yield from (wording.command(summary, "show", each) for each in detail.attempts)
     if reference := summary.reference:
         yield f"reference: {wording.standing(summary, reference)}"
@@ -88,6 +87,7 @@ def _story(summary: Summary, endpoint: EndpointSummary) -> Iterable[str]:
 
 def _figures(summary: Summary, endpoint: EndpointSummary) -> dict[str, object]:
     """Unrounded fractions, under the JSON report's names."""
+    drift = endpoint.drift
     figures: dict[str, object] = {
         "model": summary.model,
         "endpoint": endpoint.name,
@@ -103,8 +103,8 @@ def _figures(summary: Summary, endpoint: EndpointSummary) -> dict[str, object]:
         "reason": endpoint.reason,
         **numbers.unrounded("index", endpoint.index),
         **numbers.unrounded("ratio", endpoint.ratio),
-        **numbers.unrounded("drift", endpoint.drift.distance if endpoint.drift else None),
-        **numbers.unrounded("loss_change", _loss_change(endpoint)),
+        **numbers.unrounded("drift", drift.distance if drift else None),
+        **numbers.unrounded("loss_change", drift.loss.change if drift and drift.loss else None),
         "p_value": endpoint.p_value,
         "detectable_loss": endpoint.detectable_loss,
         "notes": ",".join(note.code for note in details.notes(endpoint)) or None,
@@ -142,12 +142,7 @@ def probe_case(summary: Summary, name: str, probe_name: str) -> Case:
     return Case(
         name=one_line(f"probe[{name}/{probe_name}]"),
         status=status,
-        message="\n".join(
-            [
-                one_line(f"{probe.status}: {probe.detail}"),
-                *map(printable, filter(None, [probe.curl])),
-            ]
-        ),
+        message=_told(probe, probe.status),
         properties=_as_properties(
             {
                 "endpoint": name,
@@ -159,7 +154,3 @@ def probe_case(summary: Summary, name: str, probe_name: str) -> Case:
         ),
         seconds=probe.seconds,
     )
-
-
-def _loss_change(endpoint: EndpointSummary) -> Figure | None:
-    return endpoint.drift.loss.change if endpoint.drift and endpoint.drift.loss else None

@@ -52,7 +52,7 @@ def _card(card: Card, room: Room) -> str:
     lines = [f"### {_text(card.name)}", "", gate + _text(card.standing), ""]
     for detail in (d for d in (*card.unexplained, *card.findings, *card.circumstances) if d.text):
         lines.append(f"- **{detail.label}**: {_text(detail.text)}")
-        if hints := ", ".join(_hint(card, "show", attempt) for attempt in detail.attempts):
+        if hints := ", ".join(_code(one_line(card.command("show", a))) for a in detail.attempts):
             lines.append(f"  To read one: {hints}")
         blocks = [
             b for each in detail.examples[: room.examples] for b in _example(each, card, room)
@@ -62,10 +62,6 @@ def _card(card: Card, room: Room) -> str:
             blocks += ["<details><summary>Its command</summary>", command, "</details>\n"]
         lines += [f"  {line}" for line in "\n\n".join(blocks).split("\n") if blocks]
     return "\n".join(lines)
-
-
-def _hint(card: Card, *words: str) -> str:
-    return _code(one_line(card.command(*words)))
 
 
 def _command(curl: str, card: Card, room: Room, attempt: str = "") -> str:

@@ -1,6 +1,7 @@
 """Writes metrics for the textfile collector of Prometheus's node exporter."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest, write_to_textfile
@@ -60,30 +61,18 @@ def check_metrics(summaries: Sequence[Summary]) -> Metrics:
 
 
 def _add_endpoint(metrics: Metrics, own: EndpointSummary, /, **labels: str) -> None:
-    def add(name: str, meaning: str, value: float | None, **more: str) -> None:
-        metrics.add(name, meaning, value, **labels, **more)
-
+    add = partial(metrics.add, **labels)
     if own.gate != "off":
         metrics.add_outcome("The endpoint's result.", own.gate, "endpoint_outcome", **labels)
-    add(
-        "build_info",
-        "The deploy that --eai-build named.",
-        1 if own.build else None,
-        build=own.build or "",
-    )
+    if own.build:
+        add("build_info", "The deploy that --eai-build named.", 1, build=own.build)
     for probe in own.probes:
         is_measured = probe.status not in ("skipped", "unmeasured")
         failed = probe.status == "failed" if is_measured else None
         add("probe_failed", "1 if the probe found a fault that counts.", failed, probe=probe.name)
         for each in probe.findings:
-            add(
-                "finding",
-                "A finding of the scan.",
-                1,
-                id=each.id,
-                code=each.code,
-                status=each.status,
-            )
+            named = {"id": each.id, "code": each.code, "status": each.status}
+            add("finding", "A finding of the scan.", 1, **named)
     add("score", "The composite score, from 0 to 1.", own.index.value if own.index else None)
     if ratio := own.ratio:
         add("accuracy_ratio", "Its score over the reference's.", ratio.value)
@@ -91,13 +80,9 @@ def _add_endpoint(metrics: Metrics, own: EndpointSummary, /, **labels: str) -> N
             add("accuracy_ratio_low", "The low end of the 95% interval.", ratio.low)
             add("accuracy_ratio_high", "The high end of the 95% interval.", ratio.high)
     if drift := own.drift:
-        evidence, measure = drift.evidence or "", drift.fork_rate or drift.distance
-        add(
-            "drift",
-            "Its distance from the reference.",
-            measure.value if measure else None,
-            by=evidence,
-        )
+        evidence = drift.evidence or ""
+        if measure := drift.fork_rate or drift.distance:
+            add("drift", "Its distance from the reference.", measure.value, by=evidence)
         add("drift_limit", "The limit on that distance.", drift.limit, by=evidence)
     if first := own.speed.first_token_seconds:
         add("first_token_median_seconds", "Over the streamed replies.", first.median)

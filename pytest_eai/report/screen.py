@@ -49,7 +49,7 @@ def table_width(columns: Sequence[Column]) -> int:
 
 
 class Screen:
-    def __init__(self, *, color: bool, encoding: str | None) -> None:
+    def __init__(self, *, color: bool, encoding: str | None = None) -> None:
         self._encoding = encoding or sys.stdout.encoding or "utf-8"
         can_draw = self._encodable("".join(_ASCII)) == "".join(_ASCII)
         self._substitutes = str.maketrans({} if can_draw else _ASCII)
@@ -110,6 +110,10 @@ class Screen:
             label.truncate(label_width, pad=True)
             self._console.print(Text.assemble(" " * GUTTER, label, " " * GUTTER, line))
             label = Text()
+
+    def entry(self, label: str, words: str, label_width: int) -> None:
+        """Prints anyone's words after a coloured label."""
+        self.labelled(self.text(label, "cyan"), self.text(words), label_width)
 
     def _encodable(self, characters: str) -> str:
         return characters.encode(self._encoding, "backslashreplace").decode(self._encoding)

@@ -90,7 +90,7 @@ class Card:
         self.needs_a_look = wording.needs_a_look(summary, endpoint)
         self.deployment, self.setup = details.deployment(endpoint), details.setup(endpoint)
         self.unexplained = details.unexplained_probes(endpoint)
-        self.findings = details.findings(summary, endpoint, with_pictures=True)
+        self.findings = details.findings(summary, endpoint)
         self.circumstances = details.circumstances(summary, endpoint)
         self.to_reproduce = {p.name: p.curl for p in details.missed_probes(endpoint) if p.curl}
         self.command = partial(wording.command, summary)
@@ -189,8 +189,7 @@ class Report:
 
 
 def _fleet(summaries: Sequence[Summary]) -> Table:
-    pairs = [(summary, endpoint) for summary in summaries for endpoint in summary.endpoints]
-    pairs.sort(key=lambda pair: wording.gravity(*pair))
+    pairs = decision.by_gravity(summaries)
     gates = Counter[str](endpoint.gate for _, endpoint in pairs)
     tally = ", ".join(f"{gates[gate]} {words}" for gate, words in _TALLIED.items() if gates[gate])
     models = numbers.counted(len(summaries), "model")

@@ -1,6 +1,5 @@
 """Quotes an example: its request, and its reply beside the reference's with what differs marked."""
 
-import json
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher, ndiff
@@ -13,6 +12,7 @@ from rich.text import Text
 
 from pytest_eai.records.drift import Fork
 from pytest_eai.records.examples import CONTINUED, Example
+from pytest_eai.records.values import as_text
 from pytest_eai.report.screen import GUTTER, WIDTH, Column, Screen
 
 WITHHELD = "Its task is confidential, so no text is shown."
@@ -50,27 +50,23 @@ def request_text(example: Example) -> str:
     """Writes the messages as a person reads them, then the tools and the settings as JSON."""
     request = dict(example.request)
     parts = [_message(each) for each in request.pop("messages", ())]
-    parts += [f"tool: {_as_text(each)}" for each in request.pop("tools", None) or ()]
-    parts += [f"settings: {_as_text(request)}"] if request else []
+    parts += [f"tool: {as_text(each)}" for each in request.pop("tools", None) or ()]
+    parts += [f"settings: {as_text(request)}"] if request else []
     return "\n".join(part.replace("\n", f"\n{CONTINUED}") for part in parts)
 
 
 def _message(message: object) -> str:
     if not isinstance(message, dict):  # it stands for those that were left out
-        return _as_text(message)
+        return as_text(message)
     said = filter(None, (message.get("content"), message.get("tool_calls")))
-    return f"{message.get('role')}: {' '.join(map(_as_text, said))}"
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return f"{message.get('role')}: {' '.join(map(as_text, said))}"
 
 
 def side_by_side(
     names: tuple[str, str], reply: str, other: str, *, color: bool, whole: bool
 ) -> str:
     """Draws two replies in a terminal. Without colour, what differs is in [[double brackets]]."""
-    screen = Screen(color=color, encoding=None)
+    screen = Screen(color=color)
 
     def shown(span: Span, tone: str) -> Text:
         if span.look == "differs":

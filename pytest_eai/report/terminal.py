@@ -64,10 +64,8 @@ def terminal_report(
     return str(screen)
 
 
-def terminal_ending(
-    summaries: Sequence[Summary], command: str | None, *, color: bool, encoding: str | None = None
-) -> str:
-    screen, decided = Screen(color=color, encoding=encoding), decision.decision_of(summaries)
+def terminal_ending(summaries: Sequence[Summary], command: str | None, *, color: bool) -> str:
+    screen, decided = Screen(color=color), decision.decision_of(summaries)
     screen.say(decision.line(decided), STYLES[decided.outcome] if decided.outcome else "bold")
     if command:
         screen.unwrapped(f"Next: {command}")
@@ -75,7 +73,7 @@ def terminal_ending(
 
 
 def terminal_trends(trends: Sequence[Trend], *, color: bool) -> str:
-    screen = Screen(color=color, encoding=None)
+    screen = Screen(color=color)
     for trend in trends:
         table = trend_table(trend, with_findings=False)  # they need lines of their own here
         screen.say(table.title, "bold")
@@ -83,11 +81,9 @@ def terminal_trends(trends: Sequence[Trend], *, color: bool) -> str:
         screen.blank()
         for step in trend.steps:
             if said := changes(step):
-                screen.labelled(
-                    screen.text(f"run {step.run}", "cyan"), screen.text(said), LABEL_WIDTH
-                )
+                screen.entry(f"run {step.run}", said, LABEL_WIDTH)
         if standing := ", ".join(trend.steps[-1].findings):
-            screen.labelled(screen.text("now", "cyan"), screen.text(standing), LABEL_WIDTH)
+            screen.entry("now", standing, LABEL_WIDTH)
         screen.blank()
     screen.say(latest(trends), "bold")
     return str(screen)

@@ -163,11 +163,10 @@ def standing(summary: Summary, endpoint: EndpointSummary) -> str:
         return distance(endpoint.drift) if is_distance else probe_tally(endpoint)
     if not _has_reached_accuracy(endpoint) and endpoint.gate == "undecided":
         return "accuracy not measured"
+    figure = f"{summary.outline.score_name} {numbers.score(endpoint.index)}"
     if summary.rules.floors and summary.reference is None and endpoint.evals:
-        figure = f"{summary.outline.score_name} {numbers.score(endpoint.index)}"
         return f"{figure}, held to the suite's floors"
     if endpoint.ratio is None:
-        figure = f"{summary.outline.score_name} {numbers.score(endpoint.index)}"
         return f"place {endpoint.rank.place}, with {figure}" if endpoint.rank else verdict(endpoint)
     evidence = []
     if endpoint.ratio.half_width is not None:
