@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from pytest_eai.records.summary import EndpointSummary, Summary
-from pytest_eai.report import charts, decision, details, faults, numbers, wording
+from pytest_eai.report import charts, decision, details, numbers, wording
 from pytest_eai.report.details import Detail
 from pytest_eai.report.numbers import MISSING
 
@@ -127,7 +127,7 @@ class Card:
         rest: dict[str, str] = {}
         for each in notes[room:]:
             if each.note and each.label not in (told.label for told in notes[:room]):
-                rest.setdefault(each.label, faults.in_brief(each.note))
+                rest.setdefault(each.label, decision.in_brief(each.note))
         if rest:
             yield Detail("also" if room else "notes", "; ".join(rest.values()))
         if room > 1 and not (is_told and endpoint.probes):

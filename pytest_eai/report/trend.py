@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pytest_eai.records.trend import Step, Trend
 from pytest_eai.report import numbers, wording
-from pytest_eai.report.faults import first_sentence
+from pytest_eai.report.decision import first_sentence
 from pytest_eai.report.numbers import MISSING
 from pytest_eai.report.sections import Cell, Table
 
