@@ -1,7 +1,7 @@
 """A completion as chat has it, whole or as a stream of events. Other routes start from these."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pytest_eai.records.values import JsonObject
 from pytest_eai.simulator.completion import Completion, tokens_in
@@ -30,25 +30,34 @@ def whole_body(reply: Completion, request: ChatRequest, deployment: Deployment) 
         ]
     choice = {"index": 0, "message": message, "finish_reason": reply.finish_reason}
     choice["logprobs"] = None if reply.logprobs is None else {"content": list(reply.logprobs)}
-    usage = {} if deployment.no_usage else {"usage": _usage(reply)}
-    return {**_envelope(request, "chat.completion"), "choices": [choice], **usage}
+    usage = {
+        "prompt_tokens": reply.prompt_tokens,
+        "completion_tokens": reply.completion_tokens,
+        "total_tokens": reply.prompt_tokens + reply.completion_tokens,
+        "completion_tokens_details": {"reasoning_tokens": tokens_in(reply.reasoning)},
+    }
+    model = request.body.get("model", "simulated")
+    body = {"id": "chatcmpl-simulated", "object": "chat.completion", "created": 0, "model": model}
+    return body | {"choices": [choice]} | ({} if deployment.no_usage else {"usage": usage})
 
 
 def stream_events(
-    reply: Completion, request: ChatRequest, deployment: Deployment
+    completion: JsonObject, deltas: Sequence[JsonObject]
 ) -> tuple[list[bytes], bytes]:
-    """The deltas, and what ends the stream."""
-    envelope = _envelope(request, "chat.completion.chunk")
-    deltas = list(deltas_of(reply, request, deployment)) or [{}]
-    deltas[0]["role"] = "assistant"
-    choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
-    if reply.logprobs is not None:
-        for choice, span in zip(choices, _spans(len(reply.logprobs), len(choices)), strict=True):
-            choice["logprobs"] = {"content": reply.logprobs[span]}
-    last = {"index": 0, "delta": {}, "finish_reason": reply.finish_reason}
+    envelope, [whole] = completion | {"object": "chat.completion.chunk"}, completion["choices"]
+    usage = envelope.pop("usage", None)
+    choices: list[JsonObject] = [
+        {"index": 0, "delta": delta, "finish_reason": None} for delta in deltas or [{}]
+    ]
+    choices[0]["delta"] |= {"role": "assistant"}
+    if whole["logprobs"]:
+        entries = whole["logprobs"]["content"]
+        for choice, span in zip(choices, _spans(len(entries), len(choices)), strict=True):
+            choice["logprobs"] = {"content": entries[span]}
+    last = {"index": 0, "delta": {}, "finish_reason": whole["finish_reason"]}
     ending = event({**envelope, "choices": [last]})
-    if request.option("stream_options", "include_usage") and not deployment.no_usage:
-        ending += event({**envelope, "choices": [], "usage": _usage(reply)})
+    if usage:
+        ending += event({**envelope, "choices": [], "usage": usage})
     return [event({**envelope, "choices": [choice]}) for choice in choices], ending + DONE
 
 
@@ -80,18 +89,4 @@ def _call(request: ChatRequest, index: int, name: str, arguments: str) -> JsonOb
         "id": f"call_{len(request.messages)}_{index}",
         "type": "function",
         "function": {"name": name, "arguments": arguments},
-    }
-
-
-def _envelope(request: ChatRequest, kind: str) -> JsonObject:
-    model = request.body.get("model", "simulated")
-    return {"id": "chatcmpl-simulated", "object": kind, "created": 0, "model": model}
-
-
-def _usage(reply: Completion) -> JsonObject:
-    return {
-        "prompt_tokens": reply.prompt_tokens,
-        "completion_tokens": reply.completion_tokens,
-        "total_tokens": reply.prompt_tokens + reply.completion_tokens,
-        "completion_tokens_details": {"reasoning_tokens": tokens_in(reply.reasoning)},
     }

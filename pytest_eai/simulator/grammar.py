@@ -61,6 +61,11 @@ def _guesses(schema: JsonObject, text: str) -> Iterator[object]:
     yield from (start + sign * step for step in range(100) for sign in (1, -1))
 
 
+def any_call(function: JsonObject, text: str) -> Rehearsal:
+    arguments = instance(function.get("parameters"), text)
+    return Rehearsal(calls=((function["name"], arguments if isinstance(arguments, dict) else {}),))
+
+
 def constrained(meant: Rehearsal, body: JsonObject) -> Rehearsal:
     choice, form = body.get("tool_choice"), body.get("response_format") or {}
     functions = [tool["function"] for tool in body.get("tools") or ()]
@@ -73,10 +78,7 @@ def constrained(meant: Rehearsal, body: JsonObject) -> Rehearsal:
     if choice == "none" and meant.calls:
         meant = Rehearsal("I may not call a tool now.")
     if functions and not meant.calls and choice not in (None, "auto", "none"):
-        arguments = instance(functions[0].get("parameters"), meant.content)
-        return Rehearsal(
-            calls=((functions[0]["name"], arguments if isinstance(arguments, dict) else {}),)
-        )
+        return any_call(functions[0], meant.content)
     if form.get("type") in ("json_schema", "json_object") and not meant.calls:
         schema = (form.get("json_schema") or {}).get("schema")
         value = instance(schema, meant.content) if schema else {"answer": meant.content}

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import random
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import NoReturn
 
 from aiohttp import web
@@ -11,7 +11,7 @@ from aiohttp import web
 from pytest_eai.records.reply import REPEAT_HEADER
 from pytest_eai.records.values import JsonObject
 from pytest_eai.simulator.completion import Completion, Refusal
-from pytest_eai.simulator.framing import deltas_of, error_body, event, stream_events, whole_body
+from pytest_eai.simulator.framing import deltas_of, event, whole_body
 from pytest_eai.simulator.model import SimulatedModel
 from pytest_eai.simulator.request import ChatRequest, read_request
 from pytest_eai.simulator.routes.base import Route, named_event
@@ -21,6 +21,7 @@ from pytest_eai.simulator.routes.responses import ResponsesRoute
 
 _EVENT_STREAM = {"Content-Type": "text/event-stream"}
 _UPSTREAM_ERROR = 502, "The upstream provider returned an error."
+_CHAT = Route()
 OTHER_ROUTES: dict[str, Route] = {"responses": ResponsesRoute(), "messages": MessagesRoute()}
 _KEEP_ALIVE_SECONDS = 0.05
 
@@ -49,6 +50,9 @@ class DeploymentHandler:
         name = self.model.deployment.served_model or "simulated"
         return web.json_response({"object": "list", "data": [{"id": name, "object": "model"}]})
 
+    async def counts(self, _: web.Request) -> web.StreamResponse:
+        return web.json_response(asdict(self.stats))
+
     async def complete(self, http: web.Request) -> web.StreamResponse:
         deployment, body = self.model.deployment, await http.read()
         self.stats.requests += 1
@@ -65,7 +69,7 @@ class DeploymentHandler:
         self._in_flight += 1
         self.stats.most_in_flight = max(self.stats.most_in_flight, self._in_flight)
         try:
-            return await self._reply(http, read_request(_as_chat(http, _parsed(body))))
+            return await self._reply(http, _as_chat(http, body))
         finally:
             self._in_flight -= 1
 
@@ -111,8 +115,7 @@ class DeploymentHandler:
             await _stall(await _open(http, {"Content-Type": "application/json"}), b"\n")
         if self._happens(deployment.error_events):
             return web.json_response(error_for(http, *_UPSTREAM_ERROR))
-        completion, route = whole_body(reply, request, deployment), _route(http)
-        text = json.dumps(route.whole(completion) if route else completion)
+        text = json.dumps(_route(http).whole(whole_body(reply, request, deployment)))
         await asyncio.sleep(deployment.chunks * deployment.chunk_gap)
         if self._happens(deployment.cut_streams):
             text = text[: len(text) // 2]
@@ -121,18 +124,17 @@ class DeploymentHandler:
     async def _stream(
         self, http: web.Request, request: ChatRequest, reply: Completion
     ) -> web.StreamResponse:
-        deployment = self.model.deployment
-        if route := _route(http):
-            pieces = list(deltas_of(reply, request, deployment))
-            deltas, ending = route.stream(whole_body(reply, request, deployment), pieces)
-        else:
-            deltas, ending = stream_events(reply, request, deployment)
+        deployment, route = self.model.deployment, _route(http)
+        completion = whole_body(reply, request, deployment)
+        if route is _CHAT and not request.option("stream_options", "include_usage"):
+            completion.pop("usage", None)
+        deltas, ending = route.stream(completion, list(deltas_of(reply, request, deployment)))
         if self._happens(deployment.stalls):
             response = await _open(http, _EVENT_STREAM)
             await response.write(deltas[0])
             await _stall(response, b": keep-alive\n\n")
         if self._happens(deployment.error_events):
-            ending = (named_event if route else event)(error_for(http, *_UPSTREAM_ERROR))
+            ending = (event if route is _CHAT else named_event)(error_for(http, *_UPSTREAM_ERROR))
         elif self._happens(deployment.cut_streams):
             ending = b""
         if not deployment.chunk_gap:
@@ -146,30 +148,25 @@ class DeploymentHandler:
 
 
 def error_for(http: web.Request, status: int, message: str) -> JsonObject:
-    route = _route(http)
-    return route.error(status, message) if route else error_body(status, message)
+    return _route(http).error(status, message)
 
 
-def _route(http: web.Request) -> Route | None:
-    """None for chat, which needs no translation."""
+def _route(http: web.Request) -> Route:
     if http.path.endswith("/v1/completions"):
         return EchoRoute()
-    return OTHER_ROUTES.get(http.path.rpartition("/")[2])
+    return OTHER_ROUTES.get(http.path.rpartition("/")[2], _CHAT)
 
 
-def _as_chat(http: web.Request, body: object) -> object:
-    route = _route(http)
+def _as_chat(http: web.Request, sent: bytes) -> ChatRequest:
     try:
-        return route.read(body) if route and isinstance(body, dict) else body
-    except (KeyError, TypeError, AttributeError) as error:
-        raise Refusal(400, f"The body is not a request of this API: {error!r}.") from error
-
-
-def _parsed(body: bytes) -> object:
-    try:
-        return json.loads(body)
+        body = json.loads(sent)
     except (ValueError, RecursionError) as error:
         raise Refusal(400, "The body is not JSON.") from error
+    try:
+        body = _route(http).read(body) if isinstance(body, dict) else body
+    except (KeyError, TypeError, AttributeError) as error:
+        raise Refusal(400, f"The body is not a request of this API: {error!r}.") from error
+    return read_request(body)
 
 
 async def _open(http: web.Request, headers: dict[str, str]) -> web.StreamResponse:

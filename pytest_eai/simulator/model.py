@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -15,9 +16,8 @@ from pytest_eai.simulator.completion import Call, Completion, Culprit
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.simulator.draws import NORMAL, Draws, normal, uniform
 from pytest_eai.simulator.filler import prose
-from pytest_eai.simulator.grammar import constrained
+from pytest_eai.simulator.grammar import any_call, constrained
 from pytest_eai.simulator.language_model import continue_prompt
-from pytest_eai.simulator.other_replies import judges_correct, other_reply
 from pytest_eai.simulator.probe_answers import rehearse_probe
 from pytest_eai.simulator.refusals import check_request
 from pytest_eai.simulator.request import ChatRequest
@@ -89,7 +89,7 @@ class SimulatedModel:
     def _improvise(self, request: ChatRequest) -> Completion:
         check_request(request, self.deployment, solvable=False)
         if question := read_question(request.messages):
-            return _verdict(request, question)
+            return Completion(content=verdict_text(request.messages, judges_correct(question)))
         # Counted by request, so that the order in which different ones arrive changes nothing.
         subject = digest(request.body)
         self._times_asked[subject] += 1
@@ -108,7 +108,7 @@ class SimulatedModel:
                 request, self.deployment, reasons=reasons, limit=limit, seed=seed
             )
         else:
-            rehearsal = constrained(other_reply(request), request.body)
+            rehearsal = constrained(_other_reply(request), request.body)
             reply = self._write(request, rehearsal, draws, _OTHER_REPLY_SCALE)
             reply = faults.cut_at(reply, self._limit(request))
         return reply
@@ -175,5 +175,14 @@ def task_skill(subject: str, deployment: Deployment, extra_levels: int = 0) -> f
     return NORMAL.cdf(centre + spread * normal("skill", subject))
 
 
-def _verdict(request: ChatRequest, question: JudgeQuestion) -> Completion:
-    return Completion(content=verdict_text(request.messages, judges_correct(question)))
+def _other_reply(request: ChatRequest) -> Rehearsal:
+    """Call the first tool on offer, unless a result has just come; else say something."""
+    if not request.tools or request.messages[-1]["role"] == "tool":
+        return Rehearsal("This is a simulated reply.")
+    return any_call(request.tools[0]["function"], "text")
+
+
+def judges_correct(question: JudgeQuestion) -> bool:
+    """A judge that needs no model: the key is the whole response, or follows its `Answer:`."""
+    key, response = (" ".join(text.split()) for text in (question.key, question.response))
+    return re.search(rf"(^|Answer: ){re.escape(key)}\.?($| Confidence:)", response) is not None

@@ -6,7 +6,7 @@ import socket
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -98,7 +98,7 @@ async def _start(
         for route in (*ROUTES.values(), echo.ROUTE):
             app.router.add_post(_base_path(name) + route, handler.complete)
         app.router.add_get(f"{_base_path(name)}/models", handler.models)
-        app.router.add_get(f"{_base_path(name)}/stats", _stats_handler(handler))
+        app.router.add_get(f"{_base_path(name)}/stats", handler.counts)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
     await runner.setup()
     await web.SockSite(runner, listener, backlog=_BACKLOG).start()
@@ -115,13 +115,6 @@ async def _stop(runner: web.AppRunner, listener: socket.socket) -> None:
         if connection.transport:
             connection.transport.abort()
     await runner.cleanup()
-
-
-def _stats_handler(handler: DeploymentHandler) -> Handler:
-    async def stats(_: web.Request) -> web.Response:
-        return web.json_response(asdict(handler.stats))
-
-    return stats
 
 
 @web.middleware

@@ -10,8 +10,7 @@ from pytest_eai.kinds.base import Kind, Rehearsal
 from pytest_eai.records.task import JudgeQuestion, Task
 from pytest_eai.simulator.completion import Refusal
 from pytest_eai.simulator.deployment import Deployment
-from pytest_eai.simulator.model import SimulatedModel, task_skill
-from pytest_eai.simulator.other_replies import judges_correct
+from pytest_eai.simulator.model import SimulatedModel, judges_correct, task_skill
 from pytest_eai.simulator.request import read_request
 from pytest_eai.simulator.task_lookup import TaskLookup
 from tests.simulator.suites import FACTS, TWO_CALLS, answer, answers, loaded, model, tool, user

@@ -3,25 +3,31 @@
 import json
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Protocol
 
 from pytest_eai.records.values import JsonObject, digest
 from pytest_eai.simulator.completion import Refusal
+from pytest_eai.simulator.framing import error_body, stream_events
 from pytest_eai.wire.request import REASONING_FIELDS
 
 
-class Route(Protocol):
+class Route:
+    """Chat itself, which needs no translation. Other routes override what differs."""
+
     def read(self, body: JsonObject) -> JsonObject:
         """The request as chat. A body of the wrong shape may raise whatever reading it does."""
+        return body
 
-    def whole(self, completion: JsonObject) -> JsonObject: ...
+    def whole(self, completion: JsonObject) -> JsonObject:
+        return completion
 
     def stream(
         self, completion: JsonObject, deltas: Sequence[JsonObject]
     ) -> tuple[list[bytes], bytes]:
         """What to write for each of chat's deltas, and what ends the stream."""
+        return stream_events(completion, deltas)
 
-    def error(self, status: int, message: str) -> JsonObject: ...
+    def error(self, status: int, message: str) -> JsonObject:
+        return error_body(status, message)
 
 
 def named_event(value: JsonObject) -> bytes:

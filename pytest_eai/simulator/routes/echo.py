@@ -1,13 +1,11 @@
 """The Completions route, as far as scoring a text needs it. Its replies are shaped like vLLM's."""
 
-from collections.abc import Sequence
-
 from pytest_eai.records.values import JsonObject
 from pytest_eai.simulator.completion import Refusal
-from pytest_eai.simulator.framing import error_body
+from pytest_eai.simulator.routes.base import Route
 
 
-class EchoRoute:
+class EchoRoute(Route):
     def read(self, body: JsonObject) -> JsonObject:
         if not (body.get("echo") and body.get("logprobs")) or body.get("stream"):
             raise Refusal(400, "This route only scores a text: send echo and logprobs, unstreamed.")
@@ -26,11 +24,3 @@ class EchoRoute:
             read = usage["completion_tokens"] - 1
             completion["usage"] = {"prompt_tokens": read, "completion_tokens": 1}
         return completion | {"object": "text_completion", "choices": [choice]}
-
-    def stream(
-        self, completion: JsonObject, deltas: Sequence[JsonObject]
-    ) -> tuple[list[bytes], bytes]:
-        raise Refusal(400, "This route does not stream.")
-
-    def error(self, status: int, message: str) -> JsonObject:
-        return error_body(status, message)

@@ -9,6 +9,7 @@ from pytest_eai.records.reply import ToolCall
 from pytest_eai.records.values import JsonObject
 from pytest_eai.simulator.completion import Refusal
 from pytest_eai.simulator.routes.base import (
+    Route,
     chat_call,
     check_signature,
     joined_turns,
@@ -35,7 +36,7 @@ _STREAMED: dict[str, tuple[str, str, JsonObject]] = {
 _READ = ("system", "output_config", "stop_sequences", "thinking")
 
 
-class MessagesRoute:
+class MessagesRoute(Route):
     def read(self, body: JsonObject) -> JsonObject:
         if not body.get("max_tokens"):
             raise Refusal(400, "max_tokens: Field required")

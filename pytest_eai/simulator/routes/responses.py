@@ -7,6 +7,7 @@ from typing import Any
 from pytest_eai.records.images import image_part
 from pytest_eai.records.values import JsonObject
 from pytest_eai.simulator.routes.base import (
+    Route,
     chat_call,
     check_signature,
     joined_turns,
@@ -21,7 +22,7 @@ _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"
 _READ = ("input", "instructions", "reasoning", "text", "max_output_tokens", "include", "store")
 
 
-class ResponsesRoute:
+class ResponsesRoute(Route):
     def read(self, body: JsonObject) -> JsonObject:
         items = body["input"]
         if isinstance(items, str):
@@ -98,7 +99,7 @@ class ResponsesRoute:
         return (writes, held + ending) if writes else ([held], ending)
 
     def error(self, status: int, message: str) -> JsonObject:
-        return {"type": "error", "error": {"message": message, "code": status}}
+        return {"type": "error", **super().error(status, message)}
 
 
 def _message(item: JsonObject) -> JsonObject:
@@ -115,9 +116,7 @@ def _message(item: JsonObject) -> JsonObject:
 
 
 def _text(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    return list(map(_part, content))
+    return list(map(_part, content)) if isinstance(content, list) else content
 
 
 def _part(part: JsonObject) -> JsonObject:
