@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from os.path import commonprefix
 
 from pytest_eai.records.drift import DriftSample, Fork, ForkRate, GreedyText
-from pytest_eai.stages.drift.logprob_entries import REPLACEMENT, squeeze
+from pytest_eai.stages.drift.logprobs import REPLACEMENT, squeeze
 from pytest_eai.stats.distributions import rate_interval
 
 FORKS_SHOWN = 5

@@ -7,8 +7,13 @@ from dataclasses import replace
 from pytest_eai.records.drift import DriftSample, GreedyText, ProbeReply, Step
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN, digest
-from pytest_eai.stages.drift.logprob_entries import Entry, MalformedEntry, read_entries, reply_text
-from pytest_eai.stages.drift.logprob_faults import distrust
+from pytest_eai.stages.drift.logprobs import (
+    Entry,
+    MalformedEntry,
+    distrust,
+    read_entries,
+    reply_text,
+)
 from pytest_eai.stages.drift.prompts import MORE_PROMPTS, PROBE_ID, PROMPTS, REASONING_TOKENS
 
 ALTERNATIVES = 5

@@ -8,8 +8,7 @@ from pytest_eai.records.reply import Exchange, Failure, Reply
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import digest
 from pytest_eai.stages.base import ProbeRequest
-from pytest_eai.stages.drift.logprob_entries import PLACEHOLDER, squeeze
-from pytest_eai.stages.drift.logprob_faults import ROUNDING
+from pytest_eai.stages.drift.logprobs import PLACEHOLDER, ROUNDING, squeeze
 from pytest_eai.stages.drift.prompts import fixed_texts, seeded
 
 _FIRST_TRIES = 2  # texts, before it is taken to score none. One refusal may be a passing one
