@@ -1,6 +1,6 @@
 """What the user's own tests, which ask through the fixtures, add to an endpoint's verdict."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -50,12 +50,9 @@ def notes(endpoint: Measurement) -> tuple[Note, ...]:
 
 
 def remarks(endpoint: Measurement) -> Iterator[str]:
-    by_reason = defaultdict(list)
-    for test in results(endpoint):
-        if test.status == "skipped":
-            by_reason[test.detail].append(test)
-    for reason, tests in by_reason.items():
-        yield sentence(f"Skipped {counted(len(tests), 'test')} of your own: {reason}")
+    reasons = Counter(test.detail for test in results(endpoint) if test.status == "skipped")
+    for reason, tests in reasons.items():
+        yield sentence(f"Skipped {counted(tests, 'test')} of your own: {reason}")
 
 
 def _is_all_that_was_selected(run: Run, endpoint: Measurement) -> bool:

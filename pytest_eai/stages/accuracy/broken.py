@@ -23,7 +23,7 @@ class _Kind:
 
 
 class BrokenReplies:
-    def __init__(self, pairings: Sequence[Pairing], *, is_hosted: bool = False) -> None:
+    def __init__(self, pairings: Sequence[Pairing], *, is_hosted: bool) -> None:
         self._is_hosted = is_hosted
         self._pairings = pairings
         self._tasks = {

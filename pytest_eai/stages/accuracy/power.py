@@ -91,10 +91,3 @@ class Power:
 def assumed_score(run: Run) -> float:
     graded = [r for r in run.reference.results if r.outcome in GRADED] if run.reference else []
     return tally(graded, count_errored=False).rate if graded else _ASSUMED_SCORE
-
-
-def forecast_detectable_loss(run: Run, attempts: int, alpha: float) -> float | None:
-    _, hits, variance = Amount.assumed(attempts, assumed_score(run))
-    return (
-        checkpoints.smallest_caught(hits, variance, alpha, len(run.suite.evals)) if hits else None
-    )

@@ -28,14 +28,20 @@ from pytest_eai.scoring.obstacles import reference_problem
 from pytest_eai.scoring.spend import spend_of
 from pytest_eai.stages.accuracy import floors
 from pytest_eai.stages.accuracy.difficulty import set_difficulty
-from pytest_eai.stages.accuracy.order import sample_order
-from pytest_eai.stages.accuracy.power import Amount, Power, assumed_score, forecast_detectable_loss
+from pytest_eai.stages.accuracy.power import Amount, Power, assumed_score
 from pytest_eai.stages.accuracy.sender import SampleSender
-from pytest_eai.stages.accuracy.sequential import Design, SampleTest, replayed, scores_alone
-from pytest_eai.stages.accuracy.verdict import alpha_of
+from pytest_eai.stages.accuracy.sequential import (
+    Design,
+    SampleTest,
+    replayed,
+    sample_order,
+    scores_alone,
+)
+from pytest_eai.stages.accuracy.verdict import standard_of
 from pytest_eai.stages.base import Accuracy, LiveEndpoint, LiveRun, PlannedAttempt
 from pytest_eai.stages.scan.long_reply import LONG_REPLY_TOKENS
 from pytest_eai.stages.scan.stage import has_cache, takes_tools
+from pytest_eai.stats.checkpoints import smallest_caught
 
 DEFAULT_TOKENS = 20_000_000
 MIX = {"tools": 6, "reasoning": 4, "recall": 2}  # more of those that take fewer tokens
@@ -76,7 +82,9 @@ class _Sampled(Accuracy):
     def design(self, run: Run, endpoint: Measurement) -> Design: ...
 
     def detectable_loss(self, run: Run, attempts: int) -> float | None:
-        return forecast_detectable_loss(run, attempts, alpha_of(run))
+        _, hits, variance = Amount.assumed(attempts, assumed_score(run))
+        alpha = standard_of(run).alpha
+        return smallest_caught(hits, variance, alpha, len(run.suite.evals)) if hits else None
 
     async def run(self, run: LiveRun, endpoints: Sequence[LiveEndpoint]) -> None:
         sides = run.with_reference(endpoints)
@@ -327,7 +335,7 @@ def most_attempts(rules: GateRules) -> float:
 
 def _power(run: Run, left_out: Collection[str]) -> Power:
     weights = [info.weight for info in run.suite.evals if info.name not in left_out]
-    return Power(alpha_of(run), run.rules.margin, weights)
+    return Power(standard_of(run).alpha, run.rules.margin, weights)
 
 
 def _spent_before(side: Measurement) -> int:

@@ -10,19 +10,20 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from pytest_eai.kinds.generated.tasks import is_trial
 from pytest_eai.records.agreement import KEY_REPEATS
 from pytest_eai.records.attempt import AttemptResult
 from pytest_eai.records.faults import capitalised
 from pytest_eai.records.run import EvalInfo, Measurement, Run
+from pytest_eai.records.values import digest
 from pytest_eai.records.words import counted, sentence
 from pytest_eai.scoring.comparison import PARTIAL, Comparison, blend_all, eval_summary
 from pytest_eai.scoring.eval_results import EvalResults, results_of
 from pytest_eai.scoring.guards import guarded, with_refusals
 from pytest_eai.scoring.pairing import Pairing
 from pytest_eai.scoring.spend import tokens_of
-from pytest_eai.stages.accuracy.order import sample_order
 from pytest_eai.stages.accuracy.power import Amount, Power
-from pytest_eai.stages.accuracy.verdict import score_of, standard_of, verdict_at
+from pytest_eai.stages.accuracy.verdict import score_of, verdict_at
 from pytest_eai.stages.base import PlannedAttempt
 from pytest_eai.stats.checkpoints import SHARES
 from pytest_eai.stats.paired import Stratum
@@ -33,6 +34,31 @@ Answers = dict[PlannedAttempt, AttemptResult]
 EARLY_LOOKS = (40, 80, 160, 320)
 _FAR_BEHIND = 0.8  # of the reference's hits
 _HOPELESS = 100  # attempts at an eval, after which a reference with no hit there will have none
+
+
+def sample_order(run: Run, repeats: Mapping[str, int]) -> list[PlannedAttempt]:
+    """Any beginning of it is a fair sample: every task once before any is repeated, and the evals
+    in the suite's own proportions. With a saved reference, only what that holds."""
+    places: list[tuple[float, PlannedAttempt]] = []
+    for info in run.suite.evals:
+        tasks = _tasks(run, info)
+        for repeat in range(repeats.get(info.name, 0)):
+            places += [
+                ((repeat + rank / len(tasks)) / info.repeats, (info.name, task, repeat + 1))
+                for rank, task in enumerate(tasks)
+            ]
+    order = [attempt for _, attempt in sorted(places)]
+    if run.reference is None or not run.reference.saved_in:
+        return order
+    held = {result.key[1:] for result in run.reference.results if result.outcome != "skipped"}
+    return [attempt for attempt in order if attempt in held]
+
+
+def _tasks(run: Run, info: EvalInfo) -> list[str]:
+    ids = [task.id for task in info.tasks]
+    if run.suite.role == "generated":  # they come mixed, and the longest prompts first
+        return [task for task in ids if not is_trial(task)]
+    return sorted(ids, key=digest)
 
 
 def answers_in(results: Iterable[AttemptResult]) -> Answers:
@@ -193,15 +219,7 @@ class SampleTest:
             self.decision = earned
 
     def _verdict(self, pairings: Sequence[Pairing]) -> Comparison:
-        run, hosted = self._run, self._endpoint.hosted
-        return verdict_at(
-            pairings,
-            self.share,
-            standard_of(run),
-            run.rules,
-            self.design.more_power,
-            is_hosted=hosted,
-        )
+        return verdict_at(pairings, self.share, self._run, self._endpoint, self.design.more_power)
 
 
 def first_repeats(

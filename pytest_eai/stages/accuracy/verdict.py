@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from pytest_eai.records import false_alarms
-from pytest_eai.records.run import GateRules, Run
+from pytest_eai.records.run import GateRules, Measurement, Run
 from pytest_eai.records.summary import Figure, Gate, Verdict
 from pytest_eai.records.words import listed, of_the_reference
 from pytest_eai.scoring.comparison import (
@@ -66,11 +66,6 @@ _SUSPECT_THE_REFERENCE = (
 
 def standard_of(run: Run) -> Standard:
     return STANDARDS[run.method, run.rules.edition]
-
-
-def alpha_of(run: Run) -> float:
-    """Gives the share of sound endpoints in which the run's paired test may find a loss."""
-    return standard_of(run).alpha
 
 
 class Ruling(NamedTuple):
@@ -161,17 +156,12 @@ class Look:
 
 
 def verdict_at(
-    pairings: Sequence[Pairing],
-    share: float,
-    standard: Standard,
-    rules: GateRules,
-    more_power: str,
-    *,
-    is_hosted: bool = False,
+    pairings: Sequence[Pairing], share: float, run: Run, endpoint: Measurement, more_power: str
 ) -> Comparison:
     """Compares both sides at one look. The result is `unfinished` if the sample has to go on."""
-    broken = BrokenReplies(pairings if standard.is_strict else (), is_hosted=is_hosted)
-    look = Look([_strata(each) for each in pairings], broken.strata(), share, standard, rules)
+    standard = standard_of(run)
+    broken = BrokenReplies(pairings if standard.is_strict else (), is_hosted=endpoint.hosted)
+    look = Look([_strata(each) for each in pairings], broken.strata(), share, standard, run.rules)
     evals = {
         pairing.own.info.name: eval_summary(
             pairing,

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_eai.records.run import GateRules
-from pytest_eai.stages.accuracy.order import sample_order
 from pytest_eai.stages.accuracy.power import Power
-from pytest_eai.stages.accuracy.sequential import Design, replayed
-from pytest_eai.stages.accuracy.verdict import alpha_of
+from pytest_eai.stages.accuracy.sequential import Design, replayed, sample_order
+from pytest_eai.stages.accuracy.verdict import standard_of
 from tests.scoring.runs import attempt, run_of
 
 RIGHT, WRONG = attempt(stray=""), attempt("wrong", stray="")
@@ -20,7 +19,8 @@ def walked(ours, theirs, *, method="gate", saved=False, edition=2, sized=False, 
     if saved:
         run = replace(run, reference=replace(run.reference, saved_in="reference.json"))
     (endpoint,) = run.endpoints
-    power = Power(alpha_of(run), run.rules.margin, [1] * len(run.suite.evals)) if sized else None
+    weights = [1] * len(run.suite.evals)
+    power = Power(standard_of(run).alpha, run.rules.margin, weights) if sized else None
     design = Design(sample_order(run, endpoint.repeats), "Ask more.", power=power)
     test = replayed(run, design, endpoint)
     return test.comparison(), test.length

@@ -7,8 +7,8 @@ import pytest
 
 from pytest_eai.records.attempt import AttemptKey
 from pytest_eai.records.run import GateRules, Run
-from pytest_eai.stages.accuracy.order import sample_order
 from pytest_eai.stages.accuracy.sampled import quick_repeats
+from pytest_eai.stages.accuracy.sequential import sample_order
 from pytest_eai.summary.summarize import summarize
 from tests.scoring.runs import attempt, eval_info, measured, suite_of
 
