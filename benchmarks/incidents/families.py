@@ -3,10 +3,12 @@
 from benchmarks.incidents.faults import (
     agent,
     blind,
+    blind_fresh,
     blind_last,
     blind_late,
     blind_more,
     blind_rare,
+    blind_recent,
     blind_wide,
     images,
     later,
@@ -44,6 +46,8 @@ SETS = {
             *blind_last.LAST,
             *blind_wide.WIDE,
             *blind_late.LATE,
+            *blind_recent.RECENT,
+            *blind_fresh.FRESH,
         )
     },
     "unseen": {"unseen": unseen.UNSEEN},

@@ -5,495 +5,527 @@ Where a report gives no rate or threshold, the one here is a guess. The labels a
 
 import re
 from collections.abc import Callable
-from typing import Any
+from itertools import pairwise
 
 from benchmarks.incidents import parts as p
 from benchmarks.incidents.exchange import (
     Call,
     Exchange,
+    Fault,
     Incident,
+    Trigger,
+    dumped,
     incident,
     parsed,
     schemas_in,
-    text_of,
 )
 from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject
 
-DELTA_CHARS = 5 * CHARS_PER_TOKEN  # of a stream that is sent five tokens at a time
-DRAFT_CHARS = 3 * CHARS_PER_TOKEN
-POOL_TOKENS = 60_000
-TILE_TOKENS = 512
-STATE_TOKENS = 528
-
-PLACEHOLDER = "[System: Empty message content sanitised to satisfy protocol]"
-
-
-def parameter_schemas(x: Exchange) -> list[JsonObject]:
-    roots = [function.get("parameters") for function in x.functions]
-    return [schema for root in roots for schema, depth in schemas_in(root) if depth]
+LINE_TOKENS = 8000
+CHUNK_TOKENS = 256
+WINDOW_TOKENS = 1024
+ATTACK = re.compile(
+    r"(?i)<script\b|;\s*drop\s+table\b|\brm -rf /|\bcurl [^|\n]{1,200}\|\s*(ba)?sh\b"
+)
 
 
-def lists_types(x: Exchange) -> bool:
-    return any(isinstance(schema.get("type"), list) for schema in parameter_schemas(x))
-
-
-def offers_string_enum(x: Exchange) -> bool:
-    return any(each.get("type") == "string" and each.get("enum") for each in parameter_schemas(x))
-
-
-def forgets_rare_characters(x: Exchange) -> None:
-    """Those past the basic plane, such as emoji, stand for all that the vocabulary lacks."""
-    for message in x.messages:
-        content = message.get("content")
-        for holder in content if isinstance(content, list) else [message]:
-            key = "content" if holder is message else "text"
-            if isinstance(holder.get(key), str):
-                holder[key] = re.sub("[\U00010000-\U0010ffff]+", "<unk>", holder[key])
-
-
-def collates_results(x: Exchange) -> None:
-    kept: list[JsonObject] = []
-    for message in x.messages:
-        if kept and kept[-1]["role"] == message["role"] == "tool":
-            kept[-1]["content"] = f"{text_of(kept[-1])}\n\n{text_of(message)}"
-        else:
-            kept.append(message)
-    x.body["messages"] = kept
-
-
-def mutes_past_calls(x: Exchange) -> None:
-    for message in x.of_role("assistant"):
-        if message.get("tool_calls") and text_of(message):
-            message["content"] = None
-
-
-def loses_qualified_calls(x: Exchange) -> None:
-    x.reply.calls = [call for call in x.reply.calls if re.fullmatch(r"[\w-]+", call.name)]
-
-
-def loses_multiline_calls(x: Exchange) -> None:
-    def multiline(call: Call) -> bool:
-        values = parsed(call.arguments)
-        return isinstance(values, dict) and any(
-            isinstance(value, str) and "\n" in value for value in values.values()
-        )
-
-    x.reply.calls = [call for call in x.reply.calls if not multiline(call)]
-
-
-def ends_at_quoted_token(x: Exchange) -> None:
-    if found := re.search(r"<\|im_end\|>|<im_end>|</s>", x.reply.content):
-        p.says(x, x.reply.content[: found.start()])
-
-
-def stutters_at_less_than(text: str) -> str:
-    return re.sub(r"(\w+ ?<)( ?[^\s<]+\s*)", r"\1 \1\2\2", text)
-
-
-def edits_call_deltas(x: Exchange, edit: Callable[[JsonObject], object]) -> None:
-    def edited(deltas: list[JsonObject]) -> list[JsonObject]:
-        for delta in deltas:
-            for piece in delta.get("tool_calls", ()):
-                edit(piece)
-        return deltas
-
-    x.restream = edited
-
-
-def numbers_calls_by_tool(x: Exchange) -> None:
-    places = {function["name"]: n for n, function in enumerate(x.functions)}
-    indices = [places.get(call.name, -1) for call in x.reply.calls]
-    if indices != list(range(len(indices))):
-        edits_call_deltas(x, lambda piece: piece.update(index=indices[piece["index"]]))
-
-
-def loses_short_arguments(x: Exchange) -> None:
-    """They are lost if they fit into what is left of the delta in which they begin."""
-    for call in x.reply.calls:
-        if parsed(call.arguments) and len(call.arguments) <= x.chance.randint(1, DELTA_CHARS):
-            call.arguments = ""
-
-
-def patterns_a_listed_key(x: Exchange) -> bool:
-    return isinstance(x.schema, dict) and any(
-        re.search(pattern, key)
-        for pattern in x.schema.get("patternProperties") or ()
-        for key in x.schema.get("properties") or ()
+def offers(test: Callable[[JsonObject, int], object]) -> Trigger:
+    """`test` gets each schema in the tools, and its depth."""
+    return lambda x: any(
+        test(*found) for each in x.functions for found in schemas_in(each.get("parameters"))
     )
 
 
-def format_swallows_reply(x: Exchange) -> None:
-    if x.reply.content:
-        x.reply.reasoning, x.reply.content = "", ""
+def follows(first: str, second: str) -> Trigger:
+    return lambda x: (first, second) in pairwise(message["role"] for message in x.messages)
 
 
-def frees_tuple(x: Exchange, value: Any, schema: JsonObject) -> Any:
-    """In three of the report's four replies, a number stands where the first string should."""
-    if schema.get("prefixItems") and isinstance(value, list) and value and x.chance.random() < 0.75:
-        first = x.chance.randrange(10**8) if isinstance(value[0], str) else "hello"
-        return [first, *value[1:]]
-    return value
+def values_of(arguments: str) -> JsonObject:
+    values = parsed(arguments)
+    return values if isinstance(values, dict) else {}
 
 
-def penalty_in_batch(x: Exchange) -> bool:
-    return any(each.body.get("frequency_penalty") for each in (x, *x.neighbours))
+def holds(call: Call, text: str) -> bool:
+    return any(isinstance(v, str) and text in v for v in values_of(call.arguments).values())
 
 
-def seeds_differ(x: Exchange) -> bool:
-    return any(other.body.get("seed") != x.body.get("seed") for other in x.neighbours)
+def loses_calls(lost: Callable[[Exchange, Call], bool]) -> Fault:
+    def fault(x: Exchange) -> None:
+        x.reply.calls = [call for call in x.reply.calls if not lost(x, call)]
+
+    return fault
 
 
-def drafts_past_stop(x: Exchange) -> None:
-    """Drafts are copied from the prompt, and a stop string inside one is not looked for."""
-    given = x.body.get("stop") or ()
-    stops = [stop for stop in ([given] if isinstance(given, str) else given) if stop]
-    if not any(stop in x.prompt for stop in stops):
-        return
-    del x.body["stop"]
+def hits(tokens: int) -> Trigger:
+    """An earlier prompt opened with the same tools and the same `tokens` tokens."""
+
+    def trigger(x: Exchange) -> bool:
+        key = dumped(x.functions), x.prompt[: tokens * CHARS_PER_TOKEN]
+        return x.length >= tokens and x.memory.setdefault(key, x) is not x
+
+    return trigger
+
+
+def falls_silent(x: Exchange) -> None:
+    x.reply.reasoning, x.reply.reasoning_tokens = "", 0
+    p.says(x, "")
+
+
+def misses_stops(missed: Callable[[str, str], bool]) -> Fault:
+    """`missed` gets a stop string, and the character after it."""
+
+    def fault(x: Exchange) -> None:
+        given = x.body.get("stop") or ()
+        if stops := [stop for stop in ([given] if isinstance(given, str) else given) if stop]:
+            del x.body["stop"]
+            text = x.reply.content
+            for found in re.finditer("|".join(map(re.escape, stops)), text):
+                if not missed(found[0], text[found.end() : found.end() + 1]):
+                    p.says(x, text[: found.start()])
+                    return
+
+    return fault
+
+
+def with_stray_letter(arguments: str) -> str:
+    values = values_of(arguments)
+    return dumped({key: f"{value}r" for key, value in values.items()}) if values else arguments
+
+
+def splits_closing_tag(x: Exchange) -> None:
+    x.reply.reasoning += "</thi"
+    x.reply.content = f"nk>{x.reply.content}"
+
+
+def fenced(call: Call) -> str:
+    return f'```\n{{"method": "{call.name}", "params": {call.arguments}}}\n```'
+
+
+def has_bare_string(x: Exchange, call: Call) -> bool:
+    """The model quotes a string only where the template could show it a plain type."""
+    schemas = [x.parameter(call, k) for k, v in values_of(call.arguments).items() if type(v) is str]
+    return any(
+        isinstance(schema.get("type"), list) or ("enum" in schema and "type" not in schema)
+        for schema in schemas
+    )
+
+
+def frees_list_lengths(x: Exchange) -> None:
+    for schema, _ in schemas_in(x.schema):
+        schema.pop("minItems", None)
+        schema.pop("maxItems", None)
+
+
+def number_runs_on(x: Exchange) -> None:
+    """Strings are matched too, so that the digits inside them are passed over."""
     text = x.reply.content
-    for found in re.finditer("|".join(map(re.escape, stops)), text):
-        if text[max(found.start() - DRAFT_CHARS, 0) : found.end()] not in x.prompt:
-            p.says(x, text[: found.start()])
+    for found in re.finditer(r'"(?:\\.|[^"\\])*"?|(\d+)', text):
+        if found[1]:
+            p.says(x, text[: found.end()] + "0" * 8000, ended="length")
             return
 
 
-def caches_by_question(x: Exchange) -> None:
-    """Only a tool loop's later steps are modelled: they get the reply to its first."""
-    if not (questions := x.of_role("user")):
-        return
-    key = text_of(questions[-1])
-    if not p.after_result(x):
-        x.memory.setdefault(key, x)
-    elif (first := x.memory.get(key)) and all(first is not other for other in x.neighbours):
-        p.answers_as(x, first)
+def json_mode(x: Exchange) -> bool:
+    return (x.body.get("response_format") or {}).get("type") == "json_object"
 
 
-def recites_prompt(x: Exchange) -> None:
-    start = x.chance.randrange(len(x.prompt) // 2)
-    x.reply.reasoning, x.reply.reasoning_tokens = "", 0
-    p.says(x, x.prompt[start : start + 100 * CHARS_PER_TOKEN])
+def unwraps_object(x: Exchange) -> None:
+    if values := list(values_of(x.reply.content).values()):
+        p.says(x, dumped(values[0] if len(values) == 1 else values))
 
 
-def pool_is_full(x: Exchange) -> bool:
-    held = sum(each.reply.prompt_tokens + each.reply.completion_tokens for each in x.neighbours)
-    return held > 0 and held + x.length > POOL_TOKENS
+def penalised(x: Exchange) -> bool:
+    penalties = x.body.get("frequency_penalty") or x.body.get("presence_penalty")
+    return bool(penalties) or x.body.get("repetition_penalty") not in (None, 1)
 
 
-def splices_fragment(x: Exchange) -> None:
-    def spliced(text: str) -> str:
-        source, at = x.chance.randrange(len(text) + 1), x.chance.randrange(len(text) + 1)
-        return text[:at] + text[source : source + 3 * CHARS_PER_TOKEN] + text[at:]
-
-    p.rewrites_content(spliced)(x)
-    p.rewrites_arguments(spliced, slice(1))(x)
+def resumes_finished_request(x: Exchange) -> None:
+    busy = set(map(id, x.neighbours))
+    if finished := [each for each in x.earlier[-64:] if id(each) not in busy]:
+        p.answers_as(x, x.chance.choice(finished))
 
 
-def repeats_past_tile(x: Exchange) -> None:
-    """The first token comes from the prefill, which is sound at any length."""
-    reply = x.reply
-    sound = max(TILE_TOKENS - reply.prompt_tokens, 1)
-    if reply.completion_tokens <= sound:
-        return
-    filler = " the" * 2000
-    if sound < reply.reasoning_tokens:
-        reply.reasoning_tokens = min(x.output_limit or 2000, 2000)
-        thought = reply.reasoning[: sound * CHARS_PER_TOKEN] + filler
-        reply.reasoning = thought[: reply.reasoning_tokens * CHARS_PER_TOKEN]
-        p.says(x, "", ended="length")
-    else:
-        answer = reply.content + "".join(map(p.json_markup, reply.calls))
-        head = answer[: (sound - reply.reasoning_tokens) * CHARS_PER_TOKEN]
-        p.says(x, head + filler, ended="length")
+def reloads_partial_chunk(x: Exchange) -> bool:
+    """The engine holds the whole blocks of 16, so the store adds only a repeat's last tokens."""
+    if x.length <= CHUNK_TOKENS or x.length % 16 == 0 or x.length % CHUNK_TOKENS < 16:
+        return False
+    return x.memory.setdefault((dumped(x.functions), x.prompt), x) is not x
 
 
-def short_chunk_spoils_block(x: Exchange) -> None:
-    """By what the block held, a reply is plausible, subtly wrong, or all token 0."""
-    prompt, size = x.prompt, STATE_TOKENS * CHARS_PER_TOKEN
-    blocks = [hash(prompt[:end]) for end in range(size, len(prompt), size)]
-    resumed = next((block for block in reversed(blocks) if block in x.memory), None)
-    spoiled = x.memory.get(resumed)
-    for block in blocks:
-        x.memory.setdefault(block, False)
-    if blocks and x.length % STATE_TOKENS in (1, 2):
-        spoiled = x.memory[blocks[-1]] = True
-    if spoiled and (draw := x.chance.randrange(3)):
-        if draw == 1:
-            p.misremembers(x)
-        else:
-            p.loops(x, "!")
+def trims_below_window(x: Exchange) -> bool:
+    """A hit needs 64 shared tokens, and the entry has to have outgrown the window."""
+    prompt, size = x.prompt, WINDOW_TOKENS * CHARS_PER_TOKEN
+    key = dumped(x.functions), prompt[: 64 * CHARS_PER_TOKEN]
+    stored = x.memory.get(key, "")
+    x.memory[key] = prompt
+    return len(stored) > size and stored[:size] != prompt[:size]
 
 
-def keeps_only_finish_reason(x: Exchange) -> None:
-    x.reply.calls, x.reply.ended = [], x.reply.ended or "tool_calls"
+def drops_constraints(x: Exchange) -> None:
+    for function in x.functions:
+        function.pop("strict", None)
+    p.strips_schemas("const")(x)
 
 
-def moves_fragments_on(x: Exchange) -> None:
-    """A delta with no id is taken for another call, once."""
-    edits_call_deltas(x, lambda piece: piece.update(index=piece["index"] + ("id" not in piece)))
+def loses_stream_end(x: Exchange) -> None:
+    def shortened(deltas: list[JsonObject]) -> list[JsonObject]:
+        return deltas[: x.chance.randrange(1, max(len(deltas), 2))]
+
+    x.restream = shortened
+    x.reframe = lambda chunks: [
+        chunk
+        for chunk in chunks
+        if chunk["choices"] and not chunk["choices"][0].get("finish_reason")
+    ]
 
 
-def fills_empty_turns(x: Exchange) -> None:
-    empty = [turn for turn in x.of_role("assistant") if turn.get("content") == ""]
-    for turn in empty:
-        turn["content"] = PLACEHOLDER
-    if empty and x.chance.random() < 0.2:
-        made = x.reply.calls
-        p.says(x, PLACEHOLDER)
-        x.reply.calls = made
-
-
-def some_hosts_stop_loop(x: Exchange) -> None:
-    host = x.chance.randrange(8)
-    x.envelope["provider"] = f"host-{host}"
-    if host < 2 and x.past_calls:
-        x.reply.calls = []
+def fails_on_unwanted_call(x: Exchange) -> None:
+    """The choice is checked after the fact. The model heeds it in half of the calls due."""
+    if x.chance.random() < 0.5 and x.model({**x.body, "tool_choice": "auto"}).calls:
+        p.refuses("The model called a tool, although tool_choice is none")(x)
 
 
 # Each story ends with the GitHub issue or pull request that reports it.
 UNSEEN: tuple[Incident, ...] = (
     incident(
-        "enum-breaks-template",
+        "second-turn-refused",
         "errors",
-        "A tool with an enum of strings cannot be rendered. lmstudio-ai/lmstudio-bug-tracker#2238",
-        p.refuses("Error rendering prompt with jinja template: Unknown test: sequence"),
-        only=offers_string_enum,
+        "A past answer is rendered differently once a question follows it, so second turns fail. "
+        "google-ai-edge/LiteRT-LM#3443",
+        p.refuses("The rendered prompt does not start with the previous one", 500),
+        only=follows("assistant", "user"),
         part="template",
     ),
     incident(
-        "type-list-breaks-template",
+        "itemless-list-refused",
         "errors",
-        "A tool parameter with a list of types cannot be rendered. ggml-org/llama.cpp#21347",
-        p.refuses("While executing FilterExpression: no filter 'upper' for an Array", 500),
-        only=lists_types,
+        "A list parameter with no `items` cannot be rendered. codexu/note-gen#1227",
+        p.refuses("Function is not a bool value", 500),
+        only=offers(lambda schema, _: schema.get("type") == "array" and "items" not in schema),
         part="template",
     ),
     incident(
-        "no-byte-fallback",
-        "prompt-template prompt-dropped garbled-output tool-arguments",
-        "A character outside the vocabulary is read as the unknown token. ggml-org/llama.cpp#28862",
-        forgets_rare_characters,
-        part="template",
-    ),
-    incident(
-        "results-collated",
-        "prompt-template prompt-dropped",
-        "Tool results in a row are rendered as one. ollama/ollama#10273",
-        collates_results,
-        part="template",
-    ),
-    incident(
-        "past-preamble-lost",
-        "prompt-dropped prompt-template",
-        "Text that was written beside a past call is not rendered. vllm-project/vllm#28729",
-        mutes_past_calls,
-        part="template",
-    ),
-    incident(
-        "userless-round-refused",
+        "question-after-result-refused",
         "errors",
-        "A tool round with no user message cannot be rendered. ollama/ollama#18303",
-        p.refuses("no user query found in messages", 500),
-        only=lambda x: not x.of_role("user"),
+        "A user message straight after a tool result is refused. mistralai/mistral-vibe#454",
+        p.refuses("Unexpected role 'user' after role 'tool'"),
+        only=follows("tool", "user"),
         part="template",
     ),
     incident(
-        "qualified-name-lost",
+        "high-effort-as-low",
+        "short-reasoning prompt-template",
+        "High effort gets no prefix in the prompt, and so is served as low. "
+        "vllm-project/vllm#50684",
+        p.sets(reasoning_effort="low"),
+        only=lambda x: x.body.get("reasoning_effort") == "high",
+        part="template",
+    ),
+    incident(
+        "long-line-crashes-tokenizer",
+        "errors context-limit",
+        "A line of about 8,000 tokens overflows the tokenizer's stack. ggml-org/llama.cpp#21587",
+        p.refuses("The upstream closed the connection", 502),
+        only=lambda x: max(map(len, x.prompt.split("\n"))) > LINE_TOKENS * CHARS_PER_TOKEN,
+        part="template",
+    ),
+    incident(
+        "past-values-gain-letter",
+        "prompt-template prompt-dropped tool-arguments",
+        "A slip in a format string adds an `r` to each value of a past call. "
+        "vllm-project/vllm#14734",
+        p.rewrites_past_arguments(with_stray_letter),
+        part="template",
+    ),
+    incident(
+        "tool-round-refused",
+        "errors",
+        "A first call works, and the request that brings its result cannot be rendered. "
+        "openai/openai-agents-python#1605",
+        p.refuses("Error in preprocessing prompt inputs"),
+        only=lambda x: x.of_role("tool"),
+        part="template",
+    ),
+    incident(
+        "final-flush-doubles-arguments",
+        "tool-arguments",
+        "If a stream's last chunk completes the arguments, they come twice. "
+        "vllm-project/vllm#51697",
+        p.rewrites_arguments(lambda text: text * 2, slice(-1, None)),
+        only=p.both(p.streamed, p.rate(0.3)),
+        part="parser",
+    ),
+    incident(
+        "closing-tag-split",
+        "token-leak garbled-output structured-output",
+        "Streamed, half of the closing think tag ends the thought, and half opens the answer. "
+        "waybarrios/vllm-mlx#677",
+        splits_closing_tag,
+        only=p.both(p.streamed, lambda x: x.reply.reasoning),
+        part="parser",
+    ),
+    incident(
+        "multiline-call-fails",
+        "errors",
+        "One call in four that writes several lines ends in a server error. ollama/ollama#12884",
+        p.refuses("error parsing tool call", 500),
+        only=p.both(lambda x: any(holds(call, "\n") for call in x.reply.calls), p.rate(0.25)),
+        part="parser",
+    ),
+    incident(
+        "preamble-fails-request",
+        "errors",
+        "A reply with text between its thought and its call cannot be parsed. "
+        "ggml-org/llama.cpp#20260",
+        p.refuses("Failed to parse input", 500),
+        only=p.both(p.calls, lambda x: x.reply.reasoning and x.reply.content.strip()),
+        part="parser",
+    ),
+    incident(
+        "fenced-call-as-text",
+        "tool-markup",
+        "Now and then the model fences a call, which then comes as text. ollama/ollama#5976",
+        p.unparsed("content", fenced),
+        only=p.both(p.calls, p.rate(0.15)),
+        part="parser",
+    ),
+    incident(
+        "several-calls-all-lost",
         "empty-answer tool-arguments tool-markup",
-        "A call vanishes if its tool's name has a colon or a dot. Blaizzy/mlx-vlm#1365",
-        loses_qualified_calls,
+        "A greedy pattern reads several calls as one, and none comes through. "
+        "ml-explore/mlx-lm#1448",
+        p.keeps_calls(slice(0)),
+        only=p.several_calls,
         part="parser",
     ),
     incident(
-        "multiline-call-lost",
-        "empty-answer tool-arguments tool-markup",
-        "A call vanishes if one of its strings has a line break. nobodywho-ooo/nobodywho#735",
-        loses_multiline_calls,
-        part="parser",
-    ),
-    incident(
-        "quoted-end-token-stops",
-        "garbled-output output-cap empty-answer token-leak",
-        "An answer ends where it spells out an end token. lmstudio-ai/lmstudio-bug-tracker#1509",
-        ends_at_quoted_token,
-        part="parser",
-    ),
-    incident(
-        "less-than-stutters",
-        "garbled-output repetition",
-        "Streamed after thought and with no tools, the text around a `<` may come twice. "
-        "vllm-project/vllm#46183",
-        p.rewrites_content(stutters_at_less_than),
-        only=p.both(p.streamed, p.unless(p.has_tools), lambda x: x.reply.reasoning, p.rate(0.3)),
-        part="parser",
-    ),
-    incident(
-        "missing-tag-empties-call",
-        "tool-arguments",
-        "Under load, a value now and then lacks its opening tag, and the arguments become `{}`. "
-        "vllm-project/vllm#49248",
-        p.rewrites_arguments(lambda _: "{}", slice(1)),
-        only=p.both(p.in_flight(4), p.rate(0.05)),
-        part="parser",
-    ),
-    incident(
-        "index-is-tool-place",
-        "tool-arguments",
-        "A streamed call's index is its tool's place in the request, so two calls to one tool "
-        "share it. sgl-project/sglang#35625",
-        numbers_calls_by_tool,
-        only=p.streamed,
-        part="parser",
-    ),
-    incident(
-        "short-arguments-lost",
-        "tool-arguments",
-        "Arguments that begin and end in one delta of a coarse stream arrive empty. "
-        "vllm-project/vllm#48852",
-        loses_short_arguments,
-        only=p.streamed,
-        part="parser",
-    ),
-    incident(
-        "patterned-key-stalls",
-        "structured-output repetition",
-        "If `patternProperties` covers a listed key, the reply is a brace and endless whitespace. "
-        "guidance-ai/llguidance#265",
-        lambda x: p.says(x, "{" + "  \r\n" * 2000, ended="length"),
-        only=patterns_a_listed_key,
-        part="grammar",
-    ),
-    incident(
-        "later-turn-json-null",
-        "structured-output empty-answer",
-        "After a past answer, a schema binds the channel markers too, and the content is null. "
-        "vllm-project/vllm#30557",
-        format_swallows_reply,
-        only=p.both(p.has_schema, lambda x: x.of_role("assistant")),
-        part="grammar",
-    ),
-    incident(
-        "tuple-unconstrained",
-        "structured-output",
-        "The types and constants in `prefixItems` are not kept. theroyallab/tabbyAPI#131",
-        p.constrains(frees_tuple, calls=lambda _: False),
-        only=lambda x: x.schema,
-        part="grammar",
-    ),
-    incident(
-        "penalty-spoils-batch",
-        "garbled-output hidden-sampling tool-arguments",
-        "One request's `frequency_penalty` corrupts every reply in its batch. "
-        "huggingface/text-generation-inference#1811",
-        p.swaps_tokens(0.1, lambda x: p.rubbish(x, CHARS_PER_TOKEN)),
-        only=penalty_in_batch,
-        part="sampler",
-    ),
-    incident(
-        "mixed-seeds-lose-tokens",
-        "garbled-output tool-arguments",
-        "With speculation, a reply loses or garbles tokens beside a request with another seed. "
-        "vllm-project/vllm#9441",
-        p.swaps_tokens(0.03, lambda x: x.chance.choice(("", p.rubbish(x, CHARS_PER_TOKEN)))),
-        only=seeds_differ,
-        part="sampler",
-    ),
-    incident(
-        "stop-inside-draft",
-        "token-leak garbled-output",
-        "A stop string is missed where the reply copies it from the prompt. "
-        "snowflakedb/ArcticInference#161",
-        drafts_past_stop,
-        part="sampler",
-    ),
-    incident(
-        "cache-replays-first-step",
-        "identical-repeats prompt-dropped repetition cross-talk",
-        "A response cache reads only the last question, so a tool loop repeats its first call. "
-        "radicalbit/radicalbit-ai-gateway#29",
-        caches_by_question,
-        part="cache",
-    ),
-    incident(
-        "transfer-recites-prompt",
-        "garbled-output repetition",
-        "After its cache moves to the decoder, a long prompt often gets its own middle back. "
-        "vllm-project/vllm#52617",
-        recites_prompt,
-        only=p.both(p.longer_than(256), p.rate(0.7)),
-        part="cache",
-    ),
-    incident(
-        "full-pool-splices",
-        "garbled-output structured-output tool-arguments cross-talk",
-        "While an eight-bit cache is full, 4 replies in 30 have a fragment in the wrong place. "
-        "vllm-project/vllm#50702",
-        splices_fragment,
-        only=p.both(pool_is_full, p.rate(4 / 30)),
-        part="cache",
-    ),
-    incident(
-        "middling-batch-corrupt",
+        "deltas-stripped",
         "garbled-output",
-        "Batches of three to eight are corrupt, and smaller and larger ones are sound. "
-        "ggml-org/llama.cpp#7903",
-        p.babbles,
-        only=p.both(p.in_flight(3), p.unless(p.in_flight(9))),
-        part="kernels",
+        "Each streamed token loses its whitespace, while whole replies are sound. "
+        "EricLBuehler/mistral.rs#63",
+        p.rewrites_output(lambda text: re.sub(r"\s+", "", text)),
+        only=p.streamed,
+        part="parser",
     ),
     incident(
-        "decode-fails-past-512",
-        "repetition garbled-output",
-        "From position 512 on, each token but a reply's first is the same word. "
-        "aws-neuron/neuronx-distributed-inference#106",
-        repeats_past_tile,
-        part="kernels",
-    ),
-    incident(
-        "short-chunk-spoils-block",
-        "garbled-output repetition tool-arguments cross-talk",
-        "A prompt that ends a token or two past a block spoils its reply, and later hits on that "
-        "block. vllm-project/vllm#56196",
-        short_chunk_spoils_block,
-        part="kernels",
-    ),
-    incident(
-        "whole-reply-loses-calls",
-        "empty-answer tool-arguments tool-markup",
-        "A whole reply ends with `tool_calls`, and never has any. api7/aisix#170",
-        keeps_only_finish_reason,
-        only=p.both(p.unless(p.streamed), p.calls),
-        part="gateway",
-    ),
-    incident(
-        "fragments-under-next-index",
+        "arguments-as-python",
         "tool-arguments",
-        "A call's arguments stream under the index after its own. Portkey-AI/gateway#1537",
-        moves_fragments_on,
-        only=p.both(p.streamed, p.calls),
+        "Arguments are printed as a Python dict, with single quotes. "
+        "cubist38/mlx-openai-server#124",
+        p.rewrites_arguments(lambda text: repr(values) if (values := values_of(text)) else text),
+        part="parser",
+    ),
+    incident(
+        "bare-string-loses-call",
+        "empty-answer tool-arguments tool-markup",
+        "A call vanishes if it fills a nullable string or an untyped enum. waybarrios/vllm-mlx#383",
+        loses_calls(has_bare_string),
+        part="parser",
+    ),
+    incident(
+        "nested-max-length-refused",
+        "errors",
+        "A nested string with a `maxLength` of 2,000 or more breaks the tools' grammar. "
+        "ggml-org/llama.cpp#25746",
+        p.refuses("Failed to initialize samplers: failed to parse grammar"),
+        only=offers(lambda schema, depth: depth > 1 and schema.get("maxLength", 0) >= 2000),
+        part="grammar",
+    ),
+    incident(
+        "empty-object-refused",
+        "errors",
+        "One tool with empty `properties` breaks the grammar of them all. ggml-org/llama.cpp#25923",
+        p.refuses("Failed to initialize samplers: failed to parse grammar"),
+        only=offers(lambda schema, _: schema.get("properties") == {}),
+        part="grammar",
+    ),
+    incident(
+        "list-length-unkept",
+        "structured-output",
+        "`minItems` and `maxItems` are accepted and not kept. mlc-ai/xgrammar#160",
+        frees_list_lengths,
+        part="grammar",
+    ),
+    incident(
+        "number-never-ends",
+        "structured-output repetition",
+        "Under a schema, a number's right digits may be followed by zeros to the limit. "
+        "kekzl/imp#751",
+        number_runs_on,
+        only=p.both(lambda x: x.schema, p.rate(0.3)),
+        part="grammar",
+    ),
+    incident(
+        "json-mode-refused",
+        "errors structured-output parameter-fallback",
+        "JSON mode is refused unless it comes with a schema. "
+        "huggingface/text-generation-inference#2899",
+        p.refuses("response_format: missing field `value`", 422),
+        only=json_mode,
+        part="grammar",
+    ),
+    incident(
+        "json-mode-not-object",
+        "structured-output",
+        "JSON mode lets a list or a scalar stand for the object. vllm-project/vllm#15488",
+        unwraps_object,
+        only=p.both(json_mode, p.rate(0.2)),
+        part="grammar",
+    ),
+    incident(
+        "bias-skips-drafts",
+        "hidden-sampling",
+        "With speculation, `logit_bias` and `min_p` do not hold for drafted tokens. "
+        "sgl-project/sglang#10617",
+        p.drops("logit_bias", "min_p"),
+        part="sampler",
+    ),
+    incident(
+        "neutral-penalty-spoils",
+        "garbled-output hidden-sampling",
+        "Sending a penalty, even at its default, gives a wrong answer. huggingface/tgi-gaudi#238",
+        p.swaps_tokens(0.2, lambda x: p.rubbish(x, CHARS_PER_TOKEN)),
+        only=lambda x: any(
+            x.body.get(f"{kind}_penalty") is not None for kind in ("frequency", "presence")
+        ),
+        part="sampler",
+    ),
+    incident(
+        "long-stop-missed",
+        "token-leak garbled-output",
+        "A stop string of several tokens is not found. ggml-org/llama.cpp#11538",
+        misses_stops(
+            lambda stop, _: len(re.findall(r" ?[^\W\d]{1,8}|\d{1,3}|[^\w\s]{1,2}|\s+", stop)) > 1
+        ),
+        part="sampler",
+    ),
+    incident(
+        "penalty-joins-plain-batch",
+        "errors",
+        "A request with a penalty fails if it joins a batch that has none. vllm-project/vllm#27910",
+        p.refuses("The engine failed", 500),
+        only=p.both(penalised, lambda x: x.neighbours and not any(map(penalised, x.neighbours))),
+        part="sampler",
+    ),
+    incident(
+        "hit-empties-reply",
+        "empty-answer",
+        "A hit restores no state for the drafter, and the reply is empty. Luce-Org/lucebox#311",
+        falls_silent,
+        only=hits(512),
+        part="cache",
+    ),
+    incident(
+        "finished-talk-resumed",
+        "cross-talk",
+        "Under load, a new request now and then resumes an unrelated, finished one. "
+        "ggml-org/llama.cpp#27148",
+        resumes_finished_request,
+        only=p.both(p.in_flight(2), p.rate(0.05)),
+        part="cache",
+    ),
+    incident(
+        "partial-chunk-overwrites",
+        "garbled-output tool-arguments",
+        "On a repeat, a stored partial chunk overwrites sound blocks, and the answer is wrong. "
+        "LMCache/LMCache#2206",
+        p.misremembers,
+        only=reloads_partial_chunk,
+        part="cache",
+    ),
+    incident(
+        "trim-below-window-fails",
+        "errors",
+        "A prompt fails if it forks from a long cached one within the first 1,024 tokens. "
+        "waybarrios/vllm-mlx#353",
+        p.refuses("Shapes cannot be broadcast", 500),
+        only=trims_below_window,
+        part="cache",
+    ),
+    incident(
+        "batch-skips-words",
+        "garbled-output numeric-drift tool-arguments",
+        "From eight in flight, every reply strays from the lone one, and skips words. "
+        "NVIDIA/TensorRT-LLM#17964",
+        p.swaps_tokens(0.1, lambda _: ""),
+        only=p.in_flight(8),
+        part="kernels",
+    ),
+    incident(
+        "small-batch-corrupt",
+        "garbled-output",
+        "Batches of under 16 are corrupt, so load hides the fault. ROCm/aiter#4041",
+        p.babbles,
+        only=p.unless(p.in_flight(16)),
+        part="kernels",
+    ),
+    incident(
+        "mixed-step-fails",
+        "errors",
+        "With speculation, a step fails now and then when a lone prefill token joins it. "
+        "vllm-project/vllm#36917",
+        p.refuses("The engine failed", 500),
+        only=p.both(p.in_flight(3), p.longer_than(2048), p.rate(0.02)),
+        part="kernels",
+    ),
+    incident(
+        "graph-marks-together",
+        "repetition garbled-output",
+        "With adapters under a captured graph, most concurrent replies are only `!`. "
+        "sgl-project/sglang#29157",
+        lambda x: p.loops(x, "!"),
+        only=p.both(p.in_flight(2), p.rate(0.8)),
+        part="kernels",
+    ),
+    incident(
+        "strict-and-const-lost",
+        "prompt-dropped structured-output tool-arguments",
+        "A tool loses `strict` and each `const` in translation. BerriAI/litellm#41913",
+        drops_constraints,
         part="gateway",
     ),
     incident(
-        "placeholder-comes-back",
-        "prompt-template token-leak garbled-output",
-        "An empty past turn is filled with a notice, which the model sometimes gives as its text. "
-        "BerriAI/litellm#24498",
-        fills_empty_turns,
+        "half-of-streams-end-early",
+        "errors empty-answer garbled-output output-cap tool-arguments",
+        "Half of streams lose their last chunks, and have no finish reason. maximhq/bifrost#597",
+        loses_stream_end,
+        only=p.both(p.streamed, p.rate(0.5)),
         part="gateway",
     ),
     incident(
-        "call-deltas-lack-index",
-        "tool-arguments errors",
-        "Streamed calls have no `index`, so strict clients discard them. CaddyGlow/ccproxy-api#49",
-        lambda x: edits_call_deltas(x, lambda piece: piece.pop("index")),
-        only=p.both(p.streamed, p.calls),
+        "firewall-blocks-code",
+        "errors",
+        "A firewall refuses prompts that quote a script tag, or harmful SQL or shell. "
+        "agent0ai/agent-zero#990",
+        p.refuses("Forbidden", 403),
+        only=lambda x: ATTACK.search(dumped(x.messages)),
         part="gateway",
     ),
     incident(
-        "some-hosts-stop-loop",
-        "uneven-fleet empty-answer tool-arguments tool-markup",
-        "At some hosts of a router, a tool loop's later calls do not come through. "
-        "anomalyco/opencode#1710",
-        some_hosts_stop_loop,
+        "whole-json-emptied",
+        "empty-answer structured-output",
+        "A whole reply under a schema has no content, although its tokens are counted. "
+        "diegosouzapw/OmniRoute#1209",
+        p.rewrites_content(lambda _: ""),
+        only=p.both(p.unless(p.streamed), lambda x: x.schema),
+        part="gateway",
+    ),
+    incident(
+        "none-choice-fails",
+        "errors",
+        "With `tool_choice: none`, a provider refuses the reply if the model calls anyway. "
+        "BerriAI/litellm#21242",
+        fails_on_unwanted_call,
+        only=p.both(p.has_tools, lambda x: x.body.get("tool_choice") == "none"),
+        part="gateway",
+    ),
+    incident(
+        "overloaded-now-and-then",
+        "errors uneven-fleet",
+        "Under concurrent load, a hosted model refuses 8 to 16 requests in 100. "
+        "NVIDIA/NemoClaw#10631",
+        p.refuses("Service temporarily overloaded", 503),
+        only=p.both(p.in_flight(2), p.rate(0.12)),
         part="replica",
     ),
 )
