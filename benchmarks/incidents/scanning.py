@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 from aiohttp import web
 
@@ -29,6 +31,7 @@ from pytest_eai.records.summary import EndpointSummary
 from pytest_eai.simulator.deployment import Deployment
 from pytest_eai.store.store import Store
 from pytest_eai.summary.summarize import summarize
+from pytest_eai.wire.http import sender
 
 IN_FLIGHT = 32
 LONGEST_PROMPT = 32_000
@@ -77,6 +80,8 @@ def scan(
         TemporaryDirectory() as folder,
         closing(Store(Path(folder))) as store,
         closing(BackgroundLoop()) as background,
+        # The waits between retries pass in simulated time too.
+        patch.object(sender, "asyncio", SimpleNamespace(sleep=clock.sleep)),
     ):
         background.loop.set_default_executor(_AtOnce())
         server = background.submit(_serve(proxies, broken)).result()
