@@ -6,7 +6,7 @@ scan      the scan, on F16 against itself and with no reference
 same      the gate, on F16 against itself
 low       the gate, on 4-bit weights against F16
 accuracy  the gate's paired sample alone, on the 4-bit weights
-routes    the scan on each server's three routes, with no reference
+routes    the scan's probes of constraints and limits on each server's routes, with no reference
 
 It needs both servers on PATH, and exits 1 if the gate's results are not as expected.
 """
@@ -36,6 +36,8 @@ PARTS = ("scan", "same", "low", "accuracy", "routes")
 PRECISIONS = {"reference": "F16", "same": "F16", "low": "Q4_0"}
 SERVERS = ("ollama", "llama.cpp")
 SLOTS = 4
+# A whole scan of one route takes a CPU over an hour.
+ON_EACH_ROUTE = "tool-choice or response-format or low-output-limit"
 # Ollama's own fault, whatever the model: it ignores `tool_choice`.
 ACCEPTED = ["structured-output/choice-named", "structured-output/choice-none"]
 SETTINGS = {"concurrency": SLOTS, "stall_timeout": 1800}
@@ -90,7 +92,7 @@ def gate(folder: Path, name: str) -> str:
     return str(compared(folder, name, "gate")["endpoints"][0]["gate"])
 
 
-def routes(folder: Path, server: str, apis: Iterable[str], check: str) -> None:
+def routes(folder: Path, server: str, apis: Iterable[str], probes: str) -> None:
     if server == "ollama":
         running, model = granite.on_ollama("F16", SLOTS), f"{granite.MODEL}:F16"
     else:
@@ -98,7 +100,7 @@ def routes(folder: Path, server: str, apis: Iterable[str], check: str) -> None:
     with running as url:
         for api in apis:
             entries = {api: endpoint(url, model, api=api, **SETTINGS)}
-            measure(folder / f"{check}-{server}-{api}", entries, f"--eai-{check}", "-v")
+            measure(folder / f"scan-{server}-{api}", entries, "--eai-scan", "-k", probes, "-v")
 
 
 def main() -> int:
@@ -109,7 +111,7 @@ def main() -> int:
     parser.add_argument("--keep", type=Path, help="keep replies and reports here, and reuse those")
     parser.add_argument("--server", action="append", choices=SERVERS, help="of `routes`")
     parser.add_argument("--api", action="append", choices=ROUTES, help="of `routes`")
-    parser.add_argument("--short", action="store_true", help="only preflight, in `routes`")
+    parser.add_argument("-k", default=ON_EACH_ROUTE, help="the probes of `routes`, as for pytest")
     options = parser.parse_args()
     parts = options.parts or PARTS
     with tempfile.TemporaryDirectory() as scratch:
@@ -120,7 +122,7 @@ def main() -> int:
         if "accuracy" in parts:
             compared(folder, "low", "quick")
         for server in (options.server or SERVERS) if "routes" in parts else ():
-            routes(folder, server, options.api or ROUTES, "preflight" if options.short else "scan")
+            routes(folder, server, options.api or ROUTES, options.k)
     return 0 if is_as_expected else 1
 
 
