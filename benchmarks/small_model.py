@@ -94,7 +94,7 @@ def gate(folder: Path, name: str) -> str:
 
 def routes(folder: Path, server: str, apis: Iterable[str], probes: str) -> None:
     if server == "ollama":
-        running, model = granite.on_ollama("F16", SLOTS), f"{granite.MODEL}:F16"
+        running, model = granite.on_ollama("Q8_0", SLOTS), f"{granite.MODEL}:Q8_0"
     else:
         running, model = granite.on_llama_cpp(SLOTS), granite.MODEL
     with running as url:
