@@ -184,7 +184,10 @@ FAULTS: dict[NoteCode, Fault] = {
         "",
         {
             "refused": TEMPLATE,
-            "passing-refusals": "Look in the logs of the gateway and of each replica.",
+            **dict.fromkeys(
+                ("passing-refusals", "passing-errors"),
+                "Look in the logs of the gateway and of each replica.",
+            ),
             "tools-refused": "Turn tool calling on (--enable-auto-tool-choice and "
             "--tool-call-parser).",
             "filtered": "Turn moderation off for this key.",

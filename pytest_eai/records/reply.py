@@ -52,6 +52,10 @@ class Usage:
 Quirk = Literal[
     "no-id",
     "no-index",
+    "index-gap",
+    "no-type",
+    "other-choice",
+    "no-role",
     "id-changes",
     "name-repeats",
     "arguments-not-text",
@@ -181,6 +185,7 @@ class Exchange:
     retries: int = 0
     broken_draws: int = 0  # tries that failed in a way that may depend on the answer
     passing_refusals: int = 0  # of those, the refusals that the same request then did not meet
+    first_failure: Failure | None = None  # of those tries
     # Of the last try, if it was streamed. Our own queueing and read pacing are left out.
     first_token_seconds: float | None = None
     tokens_per_second: float | None = None

@@ -128,6 +128,7 @@ class Client:
             retries=self._sender.retries,
             broken_draws=self._sender.broken_draws,
             passing_refusals=self._sender.passing_refusals,
+            first_failure=self._sender.first_failure,
             first_token_seconds=outcome.first_token_seconds,
             tokens_per_second=outcome.tokens_per_second,
         )

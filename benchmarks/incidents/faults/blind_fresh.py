@@ -1,4 +1,4 @@
-"""Reports whose faults were written with no sight of the probes.
+"""Reports whose faults were written with no sight of the probes. The scan was then tuned on them.
 
 Where a report gives no rate or threshold, the one here is a guess. The labels are model-labelled.
 """

@@ -20,12 +20,13 @@ from pytest_eai.records.reply import Exchange, Failure, Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject, digest
 from pytest_eai.stages.scan import misses, prompts
 from pytest_eai.stages.scan.client import NoReply, ProbeClient, Question
-from pytest_eai.stages.scan.misses import Miss, Strength, quoted
+from pytest_eai.stages.scan.misses import BREAKS, Miss, Strength, quoted
 from pytest_eai.stages.scan.rewrites import REWRITES
 from pytest_eai.stages.scan.shapes import (
     DEMANDING,
     EFFORTS,
     FEATURES,
+    IN_A_LONG_REPLY,
     PLAINER,
     RARE_FEATURES,
     STRETCHES,
@@ -40,6 +41,8 @@ from pytest_eai.wire.apis.table import api_of
 Codes = Callable[[], str]  # gives a new one at each call
 
 HEEDS_SWITCH = "the template's switch"  # a measure: 1 if it turns thinking off, 0 if another must
+DEAR = 4000  # tokens of prompt, which are too many to send often
+_TEXT = {"type": "string"}
 _LETTERS = "BCDFGHJKMNPQRSTVWXZ"
 _SHORTEST_LONG = 250
 _HELD_BACK = 16  # tokens of its window that a server may leave unused
@@ -47,6 +50,7 @@ _A_START = 256  # tokens, which show whether a reply opens with reasoning
 _SPARE = 3  # tokens, which are fewer than one step of speculative decoding may write
 _STUCK = 64  # times one character
 _UNSEEN_TOKENS = 32  # more than a template's own tokens add to an answer
+_CRASH_STATUSES = (None, 500, 502)  # None: the error came inside a reply
 
 
 class Untested(Exception):
@@ -67,7 +71,7 @@ class Refused(Exception):
 class Value(NamedTuple):
     kind: str
     value: Any
-    schema: JsonObject = {"type": "string"}  # noqa: RUF012
+    schema: JsonObject = _TEXT
     is_hard: bool = False  # a sound model may get it wrong
 
 
@@ -112,6 +116,11 @@ class Case(ABC):
     @property
     def is_demanding(self) -> bool:
         return any(each.is_hard for each in self.given) or self.has_any(DEMANDING)
+
+    @property
+    def is_cheap(self) -> bool:
+        """Says whether it can be asked dozens of times."""
+        return self.length <= DEAR and not self.shows_once and self.occasion != IN_A_LONG_REPLY
 
     @property
     def built_in(self) -> tuple[str, ...]:
@@ -169,7 +178,10 @@ class Case(ABC):
     def is_optional(self, miss: Miss) -> bool:
         """Says whether a sound endpoint may refuse it."""
         has_optional = any(is_optional(*each) for each in self.shape.items())
-        return self.may_be_refused or bool(self.kinds) or miss.rare or has_optional
+        # A filter may refuse any text, but no server may crash on an everyday one.
+        is_plain = all(each.schema == _TEXT and not each.is_hard for each in self.given)
+        has_odd = bool(self.given) and not (is_plain and miss.sign in BREAKS)
+        return self.may_be_refused or has_odd or miss.rare or has_optional
 
     def shaped(self, **levels: str) -> "Case":
         shape = {name: level for name, level in {**self.shape, **levels}.items() if level}
@@ -207,6 +219,15 @@ class Outcome:
     def counted(self) -> list[Miss]:
         return [miss for miss in self.misses if miss.is_counted]
 
+    @property
+    def crash(self) -> Failure | None:
+        """Gives an error that its request met, though a retry may have hidden it. A server that
+        says it is busy, or a network that drops a connection, has not crashed."""
+        failure = self.exchange.first_failure
+        if not (failure and failure.cause in BREAKS and failure.status in _CRASH_STATUSES):
+            return None
+        return None if "overloaded" in failure.excerpt.lower() else failure
+
     def showing(self, miss: Miss) -> Miss | None:
         return next((each for each in self.misses if each.key == miss.key), None)
 
@@ -238,6 +259,7 @@ class Asker:
     must_think: bool = False  # it says that thinking cannot be turned off
     is_fresh: bool = False  # every request opens in a way that no cache has seen
     opens_alike: bool = False  # as that one did, so that a cache soon has seen it
+    most_tokens: int | None = None  # of output, in place of each request's own limit
     affordable_tokens: asyncio.Future[int] = field(default_factory=asyncio.Future)  # of output
     cached: list[Case] = field(default_factory=list)  # to ask again at the end
     _issued: set[str] = field(default_factory=set)
@@ -287,6 +309,8 @@ class Asker:
             raise Untested(f"the {endpoint.api} API has no {lacking}")
         if self.streams_only:
             question = replace(question, streamed=True)
+        if self.most_tokens:
+            question = replace(question, limit=self.most_tokens)
         if self.is_fresh:
             chance = self.client.chance("", "" if self.opens_alike else digest(vars(question)))
             question = _opened_with(f"Ref {chance.randrange(10**5, 10**6)}. ", question)
@@ -443,20 +467,20 @@ def _is_stuck(reply: Reply, prompt: str) -> bool:
 
 
 def _opened_with(opening: str, question: Question) -> Question:
-    """Puts a text first in both places that a template may begin with."""
-    message, *later = question.messages
-    content = message["content"]
-    content = (
-        opening + content
-        if isinstance(content, str)
-        else [{"type": "text", "text": opening}, *content]
-    )
+    """Puts a text first in both places that a template may begin with, and in the last question,
+    which is all that some caches of replies go by."""
+    messages = list(question.messages)
+    last = max((n for n, each in enumerate(messages) if each["role"] == "user"), default=0)
+    for n in {0, last}:
+        content, part = messages[n]["content"], {"type": "text", "text": opening}
+        opened = opening + content if isinstance(content, str) else [part, *content]
+        messages[n] = messages[n] | {"content": opened}
     tools = list(question.tools)
     if tools:
         function = tools[0]["function"]
         about = {"description": opening + function.get("description", "")}
         tools[0] = tools[0] | {"function": function | about}
-    return replace(question, messages=[message | {"content": content}, *later], tools=tools)
+    return replace(question, messages=messages, tools=tools)
 
 
 def has_reasoned(reply: Reply) -> bool:

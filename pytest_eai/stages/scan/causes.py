@@ -1,12 +1,14 @@
 """Which part of a deploy a finding points to, by what was tried and then by how it shows."""
 
+import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from pytest_eai.records.faults import KERNELS, TEMPLATE, remedy_for
 from pytest_eai.stages.scan import scope
+from pytest_eai.stages.scan.misses import BREAKS, REFUSED, RETRIED
 from pytest_eai.stages.scan.rewrites import ENDS, FIELDS, QUOTING, SELDOM, SPELLINGS
-from pytest_eai.stages.scan.shapes import CONSTRAINED, FEATURES, STRETCHES, WORDS
+from pytest_eai.stages.scan.shapes import CONSTRAINED, FEATURES, IN_A_CALL, STRETCHES, WORDS
 
 
 class Cause(NamedTuple):
@@ -43,6 +45,8 @@ BESIDE_GRAMMAR = Cause(
     "the grammar or the sampler, which mix up the requests of a batch",
     "Check the structured-output backend, and update the server.",
 )
+# When a server fails: before the model writes, or on what it has written.
+READING, WRITING = Cause("chat template"), Cause("parser")
 _SHARED_PARSER = Cause(
     "a parser that requests share, or the kernels that run a batch",
     "Check that the parsers are up to date, and try a lower batch size.",
@@ -69,7 +73,7 @@ _TEMPLATE_FIRST = Cause(
 )
 _PROMPT = Cause(RENDERING.part)
 _SAMPLER = Cause("the sampler, or a gateway that changes its settings")
-_TEXT = Cause(
+TEXT = Cause(
     "a parser or a gateway that rewrites the text",
     "Check the reasoning and tool-call parsers, the detokenizer, and any gateway.",
 )
@@ -82,7 +86,7 @@ _BY_SYMPTOM = {
     "empty-answer/text-lost": _CALL_PARSER,
     "repetition": NOISE,
     "repetition/runs-on": _CALL_PARSER,
-    "garbled-output": _TEXT,
+    "garbled-output": TEXT,
     "garbled-output/cache": CACHE,
     **{
         f"garbled-output/{sign}": NOISE
@@ -95,7 +99,7 @@ _BY_SYMPTOM = {
     "token-leak": Cause("the chat template's special tokens, or the parser"),
     **{f"token-leak/{sign}": _REASONING for sign in ("markup", "inline-reasoning", "text-before")},
     "token-leak/tagged-thought": _REASONING._replace(remedy=remedy_for("token-leak", "markup")),
-    "garbled-output/thought-twice": _REASONING._replace(remedy=_TEXT.remedy),
+    "garbled-output/thought-twice": _REASONING._replace(remedy=TEXT.remedy),
     **{f"{code}/stop": STOP for code in ("token-leak", "garbled-output", "empty-answer")},
     "structured-output": _GRAMMAR,
     "structured-output/no-json": _EARLY_GRAMMAR,
@@ -103,18 +107,28 @@ _BY_SYMPTOM = {
         "the chat template, which still shows the tools, or a gateway that drops tool_choice",
         TEMPLATE,
     ),
-    **dict.fromkeys(("garbled-output/early-finish", "garbled-output/no-finish"), _TEXT),
+    "empty-answer/other-choice": TEXT,
     "short-reasoning": _PROMPT,
-    "short-reasoning/unshown": _REASONING._replace(remedy=_TEXT.remedy),
+    "short-reasoning/unshown": _REASONING._replace(remedy=TEXT.remedy),
     "prompt-dropped": _PROMPT,
     "prompt-template": _PROMPT,
     "context-truncated": Cause("the server's window, or a gateway that shortens prompts"),
+    "output-cap": Cause("the server's sampling settings, or a gateway that changes the limit"),
     "hidden-sampling": _SAMPLER,
     "identical-repeats": Cause("a response cache, or the sampler"),
     "cross-talk": Cause("a cache that requests share, or the kernels that run a batch"),
     "uneven-fleet": REPLICA,
 }
 _SEE_THE_LOG = "Look for this request in the server's log, and update the part that fails."
+# The words by which a server's error gives away the part that raised it. The first match counts.
+_IN_AN_ERROR = {
+    "grammar": r"grammar|guided|\bfsm\b|outlines|llguidance|structured.output",
+    "chat template": r"template|jinja|\broles?\b",
+    "sampler": r"sampl|logit|probabilit",
+    "cache": r"\bcache|\bkv\b",
+    "kernels": r"cuda|kernel|memory|nccl|tensor|broadcast|attention|triton",
+    "parser": r"\bpars(e|er|ing)\b|harmony",
+}
 _PARSED = (_CALL_PARSER, _REASONING, _EARLY_GRAMMAR)
 _IN_THE_REPLY = ("tool-markup", "tool-arguments", "empty-answer", "garbled-output", "repetition")
 
@@ -143,26 +157,51 @@ _RENDERED |= _words(*(SPELLINGS.keys() - {"like_names", "bare_tool"}), *QUOTING,
 _RENDERED |= _words(*SELDOM, *STRETCHES)
 
 
+def _of_an_error(sign: str, needed: set[str], shown: Collection[Cause], words: str) -> Cause | None:
+    """Names the two parts that are likeliest to have raised an error, by all that is known."""
+    is_of_size = LOAD in shown or any("tokens of prompt" in each for each in needed)
+    is_read = READING in shown or (sign == REFUSED and WRITING not in shown)
+    is_of_calls = bool(needed & {IN_A_CALL, WORDS["tools:one"]})
+    evidence = (
+        *((part, re.search(marks, words, re.IGNORECASE)) for part, marks in _IN_AN_ERROR.items()),
+        ("grammar", needed & _CONSTRAINING),
+        ("kernels", is_of_size),
+        ("cache", is_of_size),
+        ("chat template", needed & _RENDERED and WRITING not in shown),
+        ("sampler", needed & _SAMPLING),
+        ("chat template", needed and is_read),
+        ("parser", needed and (sign != RETRIED or is_of_calls)),
+    )
+    parts = [f"the {part}" for part in dict.fromkeys(part for part, holds in evidence if holds)]
+    if not parts:  # it hits any request
+        return Cause("one replica, or a gateway") if sign == RETRIED else None
+    other = parts[1] if is_of_size else "a gateway"
+    return Cause(f"{parts[0]} or {other}", _SEE_THE_LOG)
+
+
 def cause_of(
-    code: str, sign: str, needs: Iterable[str], subject: str = "", shown: Collection[Cause] = ()
+    code: str,
+    sign: str,
+    needs: Iterable[str],
+    subject: str = "",
+    shown: Collection[Cause] = (),
+    words: str = "",
 ) -> Cause | None:
     """`needs` is what shrinking could not take from the request. `shown` is what other experiments
-    point to."""
+    point to. `words` describe the fault, and hold the server's own if it gave an error."""
     usual = _BY_SYMPTOM.get(f"{code}/{sign}") or _BY_SYMPTOM.get(code)
     needed = {each for trigger in needs for each in scope.implied_by(trigger)}
     by_weight = STATE, REPLICA, CACHE, CACHE_OR_LENGTH, BY_PROMPT, BESIDE_GRAMMAR, LOAD, RENDERING
-    if first := next((each for each in by_weight if each in shown), None):
+    first = next((each for each in (*by_weight, TEXT) if each in shown), None)
+    is_error = code == "errors" and sign in (*BREAKS, REFUSED, RETRIED)
+    if first and not (is_error and first == LOAD):
         is_parsed = usual in _PARSED or code == "token-leak"
         return _SHARED_PARSER if first == LOAD and is_parsed else first
     # A reply's length is learned from a request before it, which is not what matters then.
     if needed & _ON_A_HIT and WORDS["again:limit"] not in needed:
         return CACHE
-    if code == "errors" and sign in ("server-error", "refused") and needed:  # so it is no outage
-        part = "parser" if sign == "server-error" else "chat template"
-        part = "sampler" if needed & _SAMPLING else part
-        part = "chat template" if needed & _RENDERED else part
-        part = "grammar" if needed & _CONSTRAINING else part
-        return Cause(f"the {part} or a gateway, which fails on such requests", _SEE_THE_LOG)
+    if is_error:
+        return _of_an_error(sign, needed, shown, words)
     if usual in (STOP, CACHE) or code not in (*_IN_THE_REPLY, "token-leak", "short-reasoning"):
         return usual
     is_call = usual == _CALL_PARSER
@@ -180,5 +219,5 @@ def cause_of(
     if needed & _SAMPLING and not is_call:
         return NOISE
     if usual == NOISE and (subject or needed & _MODES):
-        return _TEXT  # no model knows whether it is streamed, and noise hits any text
+        return TEXT  # no model knows whether it is streamed, and noise hits any text
     return usual

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from pytest_eai.diagnosis.reply_faults import counted_output
 from pytest_eai.diagnosis.stray_text import is_looping
-from pytest_eai.records.reply import Exchange, Reply
+from pytest_eai.records.reply import Exchange, Failure, Reply
 from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject, digest
 from pytest_eai.stages.base import LiveEndpoint, LiveRun, ProbeRequest, Stopped
+from pytest_eai.stages.scan.misses import BREAKS
 from pytest_eai.wire.request import asked_output
 
 # A run asks for the most. Here, a small model that rambles must not take minutes.
@@ -109,9 +110,12 @@ class ProbeClient:
             tokens = asked_output(exchange.request)
             raise NoReply(f"the model was still thinking after {tokens:,} tokens", exchange)
         failure = exchange.failure
+        if failure and question.exact and _refuses_what_is_odd(exchange, failure):
+            message = f"the request was refused (HTTP {failure.status})"
+            return replace(exchange, failure=replace(failure, cause="refused", message=message))
         if failure and failure.effect != "wrong" and failure.cause != "refused":
             no_reply = NoReply(failure, exchange)
-            is_broken = failure.cause in ("server-error", "cut-stream")
+            is_broken = failure.cause in BREAKS
             no_reply.may_be_this_request = is_broken and not self._own.stopped
             self.unanswered += 1
             raise no_reply
@@ -162,6 +166,15 @@ class ProbeClient:
             self.first_token_seconds += filter(None, [exchange.first_token_seconds])
             self.tokens_per_second += filter(None, [exchange.tokens_per_second])
         return exchange
+
+
+def _refuses_what_is_odd(exchange: Exchange, failure: Failure) -> bool:
+    """Tells a refusal of a tool or a past call that the scan made odd on purpose. In an eval, the
+    first would be the task's fault, and the second the model's."""
+    calls = (call for turn in exchange.request["messages"] for call in turn.get("tool_calls") or ())
+    has_null = any(call["function"]["arguments"] == "null" for call in calls)
+    is_odd = failure.cause == "harness" or (failure.cause == "tool-arguments" and has_null)
+    return is_odd and failure.status is not None
 
 
 def _thought(reply: Reply) -> int:

@@ -12,11 +12,13 @@ from pytest_eai.records.faults import remedy_for
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.words import listed
 from pytest_eai.stages.scan import causes, rates, scope
-from pytest_eai.stages.scan.asking import Case, Outcome
+from pytest_eai.stages.scan.asking import DEAR, Case, Outcome
 from pytest_eai.stages.scan.blame import UNDER_A_GRAMMAR
 from pytest_eai.stages.scan.follow_up import FollowUp, Found
-from pytest_eai.stages.scan.misses import Strength
+from pytest_eai.stages.scan.misses import BREAKS, RETRIED, Strength
+from pytest_eai.stages.scan.probes.calls import DictatedJson
 from pytest_eai.stages.scan.probes.copying import Copy
+from pytest_eai.stages.scan.probes.parts import COUNT_ONLY
 from pytest_eai.stages.scan.shapes import FEATURES, IN_A_PLAIN_CALL
 from pytest_eai.stats.distributions import chi_square_above
 
@@ -25,13 +27,13 @@ _STEADY_TRIES = 4
 _AT_ONCE = 32
 _EXPECTED = 7  # misses, were the change of no use. One or none of them shows that it is
 _MOST_TRIES = 64
-_LONG = 4000  # tokens of prompt, which are too dear to send dozens of times
 _EARLY = 2
 _MECHANICAL = ("tool-arguments", Strength.HINT)
-_BY_CHANCE = 0.005
+_BY_CHANCE, _UNLIKELY = 0.005, 0.02
 _SELDOM = 0.3  # of tries. At that rate, four in a row are no luck
 # A setting or a limit causes these, and so no experiment would tell more.
 _SETTLED = ("errors", "output-cap", "context-limit", "identical-repeats", "hidden-sampling")
+_CRASHES = (*BREAKS, RETRIED, "window")  # but memory that requests share may run out
 
 
 async def has_broken_down(follow_up: FollowUp) -> bool:
@@ -99,7 +101,7 @@ def assign_causes(found: Sequence[Found]) -> None:
             each.shown = each.shown or [causes.LOAD]
         kinds = each.outcomes[0].case.kinds if each.repeatable else []
         subject = miss.subject or next(iter(kinds), "")
-        each.cause = causes.cause_of(miss.code, miss.sign, needs, subject, each.shown)
+        each.cause = causes.cause_of(miss.code, miss.sign, needs, subject, each.shown, miss.what)
     # A basic request is never shrunk, so one that was tells more about the same miss.
     shrunk = {e.miss.sign: e.cause for e in found[::-1] if not _is_basic(e)}
     for each in (each for each in found if _is_basic(each) and not each.shown):
@@ -108,7 +110,7 @@ def assign_causes(found: Sequence[Found]) -> None:
     plain = {each.cause for each in found if each.basis == "fault" and not each.miss.rare}
     for each in found:
         usual = causes.cause_of(each.miss.code, each.miss.sign, ())
-        each.cause = usual if usual in plain and not each.shown else each.cause
+        each.cause = usual if usual and usual in plain and not each.shown else each.cause
     for each in found:
         others = [one.cause for one in found if not (one.shared or one.miss.rare)]
         each.cause = causes.joined(each.miss.sign, each.cause, others)
@@ -161,6 +163,7 @@ def _is_effect(found: Found, root: Found) -> bool:
 
 async def _examine(follow_up: FollowUp, found: Found) -> None:
     cases, count, allowed = _cases(found), _STEADY_TRIES, 0
+    tries: list[Outcome] = []  # at load
     if not found.repeatable:
         tries = await follow_up.attempts(_turns(cases, _AT_ONCE))
         if len({_label(each) for each in tries}) > 1:
@@ -192,7 +195,7 @@ async def _examine(follow_up: FollowUp, found: Found) -> None:
         if not _is_gone(found, alone, allowed):
             break
     else:
-        if follow_up.asker.client.concurrency > 1 and await _shows_at_load(follow_up, found):
+        if await _shows_at_load(follow_up, found, tries, alone):
             found.shown = [causes.LOAD]
             found.tried += (
                 f" It happens under load, and did not in {count} requests that were sent alone."
@@ -213,8 +216,13 @@ async def _examine(follow_up: FollowUp, found: Found) -> None:
     elif await _is_on_the_way_in(follow_up, found):
         found.shown = [causes.RENDERING]
         found.tried += " The same text comes through when the prompt spells it with escapes."
+    elif await _needs_no_schema(follow_up, found, count, allowed):
+        found.shown = [causes.TEXT]
+        found.tried += " It also happens when the same JSON is asked for without a schema."
     elif any(e and found.is_shown_by(e) for e in anew):
         found.tried += " Load and caching were ruled out."
+        if found.miss.sign in BREAKS and found.repeatable:
+            await _try_a_short_reply(follow_up, found)
 
 
 async def _has_set_in(follow_up: FollowUp, found: Found) -> str:
@@ -251,9 +259,36 @@ async def _is_on_the_way_in(follow_up: FollowUp, found: Found) -> bool:
     return len(tries) == 2 and not any(each.misses for each in tries)
 
 
-async def _shows_at_load(follow_up: FollowUp, found: Found) -> bool:
+async def _needs_no_schema(follow_up: FollowUp, found: Found, count: int, allowed: int) -> bool:
+    """Says whether a value that is changed under a schema is changed with no grammar at work."""
+    cases = [case.shaped(unbound="on") for case in _cases(found) if isinstance(case, DictatedJson)]
+    if found.miss.sign in UNDER_A_GRAMMAR or not cases:
+        return False
+    tries = await follow_up.attempts(_turns(cases, count))
+    return sum(map(found.is_shown_by, tries)) > allowed + 1
+
+
+async def _shows_at_load(
+    follow_up: FollowUp, found: Found, earlier: list[Outcome], alone: Sequence[Outcome | None]
+) -> bool:
+    """Says whether requests that are sent together fail, and clearly more often than `alone`."""
+    if follow_up.asker.client.concurrency < 2:
+        return False
     tries = await follow_up.attempts(_turns(_cases(found), _AT_ONCE if _is_cheap(found) else 4))
-    return sum(map(found.is_shown_by, tries)) > 1
+    misses, before = (sum(map(found.is_shown_by, each)) for each in (tries, earlier))
+    by_itself = sum(each is None or found.is_shown_by(each) for each in alone)
+    chance = rates.excess_p_value(misses + before, len(tries + earlier), by_itself, len(alone))
+    return misses > 1 and (found.repeatable or chance < _UNLIKELY)
+
+
+async def _try_a_short_reply(follow_up: FollowUp, found: Found) -> None:
+    """Notes whether an error comes before the model writes, or of what it has written."""
+    asker = replace(follow_up.asker, most_tokens=COUNT_ONLY)
+    if not (outcome := await follow_up.attempt(found.outcomes[0].case, asker)):
+        return
+    stays = found.is_shown_by(outcome)
+    found.shown = [causes.READING if stays else causes.WRITING]
+    found.tried += f" It {'stays' if stays else 'goes away'} if the reply is cut to a few tokens."
 
 
 def _is_gone(found: Found, tries: Sequence[Outcome | None], allowed: int) -> bool:
@@ -285,13 +320,15 @@ def _label(outcome: Outcome) -> str:
 def _is_worth_trying(found: Found) -> bool:
     miss, case = found.miss, found.outcomes[0].case
     # With no first miss behind it, a finding is of many replies together.
-    is_settled = miss.code in _SETTLED or miss.tokens or case.shows_once or not found.explains
+    is_settled = case.shows_once or not found.explains
+    if not (miss.sign in _CRASHES and (found.outcomes[0].exchange.failure or not miss.certain)):
+        is_settled |= miss.code in _SETTLED or bool(miss.tokens)
     is_of_many = miss.code == "short-reasoning" and miss.certain
     return not (is_settled or is_of_many) and (found.repeatable or _is_cheap(found))
 
 
 def _is_cheap(found: Found) -> bool:
-    return bool(_cases(found)) and _cases(found)[0].length <= _LONG and not found.miss.tokens
+    return bool(_cases(found)) and _cases(found)[0].length <= DEAR and not found.miss.tokens
 
 
 def _cases(found: Found) -> list[Case]:

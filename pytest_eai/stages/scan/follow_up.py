@@ -14,7 +14,7 @@ from pytest_eai.stages.scan.blame import Facts, Rule, Shows, blame
 from pytest_eai.stages.scan.causes import Cause
 from pytest_eai.stages.scan.changes import traits
 from pytest_eai.stages.scan.client import NoReply
-from pytest_eai.stages.scan.misses import MISPLACED, REFUSED, Miss, Strength
+from pytest_eai.stages.scan.misses import MISPLACED, REFUSED, RETRIED, Miss, Strength
 from pytest_eai.stages.scan.shapes import DRAWN, RARE_VALUES, is_optional
 
 EASY_PROBES = ("request parts", "dictated calls", "copied text")  # they show how able a model is
@@ -51,6 +51,8 @@ class Found:
 
     def is_shown_by(self, outcome: Outcome) -> bool:
         """Says whether a try has its miss. With no subject, an intermittent one has any."""
+        if self.miss.sign == RETRIED:
+            return bool(outcome.crash)
         if self.repeatable or self.miss.subject:
             return bool(outcome.showing(self.miss))
         return any(miss.sign == self.miss.sign for miss in outcome.misses)
@@ -83,8 +85,10 @@ class Found:
 
 
 class FollowUp:
-    def __init__(self, asker: Asker, first: Iterable[Outcome]) -> None:
+    def __init__(self, asker: Asker, first: Iterable[Outcome], easy: Sequence[Outcome]) -> None:
+        """`easy` are replies that serve only to show how able the model is."""
         self.asker = asker
+        self._easy = easy
         self.first: list[Outcome] = []
         self.missed: list[Outcome] = []  # one for each miss of a first try
         self.explained: set[Outcome] = set()
@@ -123,7 +127,7 @@ class FollowUp:
         A server's fault stays within its probe, or has a sign or two. A weak model slips in the
         other probes too, or in many ways."""
         slipped, signs = [], []
-        for each in (each for each in self.first if each.case.probe in EASY_PROBES):
+        for each in (each for each in (*self.first, *self._easy) if each.case.probe in EASY_PROBES):
             misses = [miss for miss in each.misses if not miss.may_be_sound]
             if each.case.probe == probe:
                 signs.append({miss.sign for miss in misses if miss.strength < Strength.PROOF})

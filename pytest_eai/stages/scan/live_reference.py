@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from pytest_eai.records.reply import Exchange
 from pytest_eai.stages.scan import rates
-from pytest_eai.stages.scan.asking import Case, Outcome
+from pytest_eai.stages.scan.asking import DEAR, Case, Outcome
 from pytest_eai.stages.scan.blame import is_stray
 from pytest_eai.stages.scan.follow_up import FollowUp, Found, cost
-from pytest_eai.stages.scan.misses import Miss, Strength
+from pytest_eai.stages.scan.misses import BREAKS, Miss, Strength
 from pytest_eai.stages.scan.rates import ALPHA, excess_p_value
 from pytest_eai.stages.scan.scope import ABOUT_AS_LONG
 
@@ -24,15 +24,13 @@ _FIRST_TRIES = 4
 _ROUNDS = (4, 4, 8, 16)  # of tries on each side
 _MOST_DOUBTED = 12
 _MOST_RETESTED = 6  # kinds of miss
-_RETESTS = (3, 5, 8, 16, 32, 64, 64)  # tries that are sent at once
-_RETESTS_AT_LOAD = (32, 64, 96)
+_RETESTS = (3, 5, 8, 16, 32, 64, 64, 64, 96)  # tries that are sent at once
+_RETESTS_AT_LOAD = (32, 64, 96, 96, 96)
 _DECISIVE = 12  # misses, against none at the reference
 _SEVERAL = 3
 _FAIR_TRIAL = 16  # tries
 _HARDLY_EVER = 0.01
 _OFTEN = 0.15
-_LONG = 4000  # tokens of prompt
-_BREAKS = ("server-error", "cut-stream")
 
 
 class LiveReference:
@@ -44,8 +42,8 @@ class LiveReference:
         # Nothing tells which request it was that an endpoint never recovered from.
         is_down = endpoint.has_broken_down or endpoint.asker.client.was_stopped
         self._left = 0 if is_down else MOST_TRIES
-        crashed = [e for e in endpoint.missed if e.miss.sign in _BREAKS]
-        crashed += [e for f in endpoint.found if f.miss.sign in _BREAKS for e in f.outcomes]
+        crashed = [e for e in endpoint.missed if e.miss.sign in BREAKS]
+        crashed += [e for f in endpoint.found if f.miss.sign in BREAKS for e in f.outcomes]
         self._harmful = {repr(each.case) for each in crashed}
 
     async def attempts(self, cases: Iterable[Case]) -> list[Outcome]:
@@ -92,16 +90,28 @@ async def retest(endpoint: FollowUp, reference: LiveReference) -> list[Found]:
     ]
     groups = defaultdict(list)
     for each in (*endpoint.unexplained, *unasked):
-        miss, case = each.miss, each.case
-        is_dear = case.length > _LONG or miss.tokens or case.shows_once
-        if not (is_dear or miss.tolerated or miss.code == "errors"):
+        if _is_contested(miss := each.miss, each.case):
             is_narrow = miss.suspected or each in unasked
             is_plain = miss.is_counted or (miss.anywhere and not miss.rare)
             groups[miss.key if is_narrow else miss.sign, is_plain].append(each)
     contests = (_Contest(group, endpoint, reference) for group in groups.values())
     doubtful = sorted((each for each in contests if each.is_doubtful), key=lambda c: c.p_value)
     decided = await asyncio.gather(*(each.decide() for each in doubtful[:_MOST_RETESTED]))
-    return list(filter(None, decided))
+    if any(decided):
+        return list(filter(None, decided))
+    # Noise shows in many ways, of which each may be too rare to be decided.
+    there = {repr(each.case) for each in reference.missed}
+    left = [each for each in endpoint.unexplained if repr(each.case) not in there]
+    left = [each for each in left if _is_contested(each.miss, each.case)]
+    if len({each.miss.sign for each in left}) < 2:
+        return []
+    pooled = _PooledContest(left, endpoint, reference)
+    return list(filter(None, [await pooled.decide()])) if pooled.is_doubtful else []
+
+
+def _is_contested(miss: Miss, case: Case) -> bool:
+    is_dear = case.length > DEAR or miss.tokens or case.shows_once
+    return not (is_dear or miss.tolerated or miss.code == "errors")
 
 
 class _Contest:
@@ -185,6 +195,22 @@ class _Contest:
         rates.find_triggers(found, self._exposed)
         self._endpoint.explained.update(found.explains)
         return found
+
+
+class _PooledContest(_Contest):
+    """Every kind of miss together, on the requests that only one side missed at first."""
+
+    def __init__(self, missed: list[Outcome], endpoint: FollowUp, reference: LiveReference) -> None:
+        super().__init__(missed, endpoint, reference)
+        here = {repr(each.case) for each in endpoint.missed}
+        there = {id(each.exchange) for each in reference.missed if repr(each.case) not in here}
+        self._exposed = endpoint.first
+        self._ours = [len(self._found.outcomes), len(endpoint.first)]
+        self._theirs = [len(there), len(reference.first)]
+
+    def _shows(self, outcome: Outcome) -> bool:
+        new = (miss for miss in outcome.misses if miss.key not in self._known)
+        return any(_is_contested(miss, outcome.case) for miss in new)
 
 
 def _sorted_out(outcomes: Sequence[Outcome], miss: Miss) -> tuple[list[Outcome], list[Outcome]]:

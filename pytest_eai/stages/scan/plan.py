@@ -70,6 +70,11 @@ class _Values:
         return tuple(next(self._next[kind]) for kind in kinds)
 
 
+def _in_turn(seed: int) -> Iterator[Shape]:
+    """Gives streamed and unstreamed by turns, for the cases that are sent only one way."""
+    return itertools.cycle(_MODES[:: 1 if seed % 2 else -1])
+
+
 def _packs(items: Sequence[T], most: int) -> list[tuple[T, ...]]:
     """Splits items into the fewest packs, of about one size."""
     count = -(-len(items) // most)
@@ -183,8 +188,9 @@ def _calls(seed: int, arguments: _Values) -> Iterator[Case]:
     )
     for shape, kinds in covering(levels, seed, list(values.ORDINARY), values_in):
         yield Dictation("dictated calls", shape, given=arguments.of(*kinds))
-    for mode in _MODES:
+    for mode, choice in zip(_MODES, ("required", "named"), strict=True):
         yield Dictation("dictated calls", {**mode, "bare": "on"})
+        yield Dictation("dictated calls", {**mode, "bare": "on", "choice": choice})
         yield Dictation("dictated calls", {**mode, "bare": "on", "calls": "two"})
         rare = (kind for kind in values.RARE if kind != values.OTHER_TAGS)
         yield Dictation(RARE_VALUES, mode, given=arguments.of(*rare))
@@ -201,7 +207,7 @@ def _copies(seed: int, texts: _Values) -> Iterator[Case]:
     for shape, kinds in covering(levels, seed, list(values.TEXTS), lambda shape: 3):
         yield Copy("copied text", shape, given=texts.of(*kinds))
     for mode in _MODES:
-        rare = (kind for kind in values.RARE_TEXTS if kind != values.OTHER_TAGS)
+        rare = (kind for kind in values.RARE_TEXTS if kind not in values.SENT_APART)
         yield Copy(RARE_VALUES, {**mode, "tools": "one"}, given=texts.of(*rare))
 
 
@@ -245,7 +251,8 @@ def _drawn(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]:
             yield Dictation(DRAWN, mode, given=tuple(pack))
         for pack in (easy, strings, hard):
             yield Copy(DRAWN, {**mode, "tools": "one"}, given=tuple(pack))
-    modes = itertools.cycle(_MODES[:: 1 if seed % 2 else -1])
+    modes = _in_turn(seed)
+    yield Copy(DRAWN, next(modes), given=_hard(texts.of(values.END_TOKENS)))
     for pack in ([*easy, *prose], strings, hard):
         yield Copy(DRAWN, {**next(modes), "via": "result"}, given=tuple(pack))
     yield Copy(DRAWN, {**next(modes), "via": "json"}, given=tuple(others))
@@ -274,7 +281,7 @@ def _hard(given: Iterable[Value]) -> tuple[Value, ...]:
 
 
 def _equivalent(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]:
-    modes = itertools.cycle(_MODES[:: 1 if seed % 2 else -1])
+    modes = _in_turn(seed)
     plain, sentence = arguments.of(values.PLAIN, "an integer"), texts.of(values.EASY_TEXT)
     for mode in _MODES:
         shape = {**mode, **_on(rewrites.FIELDS)}
@@ -307,7 +314,7 @@ def _on(features: Iterable[str]) -> Shape:
 
 def _unusual(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]:
     """Gives valid requests that few clients send. Each holds many such features at once."""
-    modes = itertools.cycle(_MODES[:: 1 if seed % 2 else -1])
+    modes = _in_turn(seed)
     plain, sentence = arguments.of(values.PLAIN, "an integer"), texts.of(values.EASY_TEXT)
     for fields in rewrites.ENDS:
         mode = next(modes)
@@ -332,7 +339,8 @@ def _constraints(seed: int) -> Iterator[Case]:
         history=("", "finished", "open"),
         tools=("", "many"),
     )
-    for shape, _ in covering({"format": tuple(FEATURES["format"]), **beside}, seed):
+    formats = {"format": tuple(FEATURES["format"]), **beside, "sampling": ("", "greedy")}
+    for shape, _ in covering(formats, seed):
         yield Formatted("response format", shape)
     yield Formatted("response format", {"format": "flat", "sampling": "greedy", "again": "on"})
     yield from (CallsBesideFormat("response format", {"format": "flat", **m}) for m in _MODES)

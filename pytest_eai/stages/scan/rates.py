@@ -14,7 +14,7 @@ from pytest_eai.stages.scan import causes, scope
 from pytest_eai.stages.scan.asking import Case, Outcome
 from pytest_eai.stages.scan.blame import STRAYS_AS_PROOFS, STRAYS_TO_FAIL
 from pytest_eai.stages.scan.follow_up import FollowUp, Found, cost
-from pytest_eai.stages.scan.misses import Miss, Strength
+from pytest_eai.stages.scan.misses import RETRIED, Miss, Strength
 from pytest_eai.stages.scan.probes.counts import HOSTS_DIFFER
 from pytest_eai.stats.distributions import at_least
 
@@ -23,7 +23,8 @@ REPLICAS = "replicas"
 ALPHA = false_alarms.SCAN / 30  # a scan makes up to about thirty such tests
 _ALLOWED_SLIPS = {Strength.SLIP: 0.2, Strength.HINT: 0.1, Strength.PROOF: 0.1}
 _TOP_UPS = (10, 20, 40, 60)
-_PASSING_REFUSALS = 0.02  # of requests: as many as may end in errors in an eval
+_CRASH_TOP_UPS = (16, 32, 64)
+_PASSING_ERRORS = 0.02  # of requests: as many as may end in errors in an eval
 _ALONE_TRIES = 48
 _SEVERAL = 3  # misses
 _BY_CHANCE, _UNLIKELY = 0.001, 0.03  # that all of some misses share a feature
@@ -210,11 +211,38 @@ def passing_refusals(first: Sequence[Outcome]) -> Iterator[Found]:
     """Finds an endpoint that turns away clearly more than a stray request, and then takes it."""
     if not (refused := [each for each in first if each.exchange.passing_refusals]):
         return
-
-    if at_least(len(refused), len(first), _PASSING_REFUSALS) < ALPHA:
+    if at_least(len(refused), len(first), _PASSING_ERRORS) < ALPHA:
         what = "requests are refused with a 4xx error, and then accepted when they are sent again"
         miss = Miss("errors", "passing-refusals", Strength.PROOF, what)
         yield Found(miss, refused, misses=len(refused), tries=len(first), repeatable=False)
+
+
+async def passing_errors(follow_up: FollowUp) -> Found | None:
+    """Finds requests that the server fails on now and then, which our own retries would hide."""
+    told = {id(each.exchange) for each in follow_up.explained if each.miss.code == "errors"}
+    hit = sorted((e for e in follow_up.first if e.crash and id(e.exchange) not in told), key=cost)
+    # No chance makes a request fail on every retry, and pass later.
+    failed = [each for each in hit if each.exchange.failure][:_SEVERAL]
+    later = await follow_up.attempts(each.case for each in failed)
+    answered = [each.case for each in later if not each.exchange.failure]
+    if not (hit := [e for e in hit if not e.exchange.failure or e.case in answered]):
+        return None
+    what = f"{str(hit[0].crash).rstrip('.')}, on requests that it can also answer"
+    miss = Miss("errors", RETRIED, Strength.PROOF, what, anywhere=True)
+    found = gathered([replace(each, misses=[miss]) for each in hit])
+    find_triggers(found, follow_up.first)
+    found.misses, found.tries = len(hit), len(follow_up.first)
+    if len(answered) > 1 or at_least(found.misses, found.tries, _PASSING_ERRORS) < ALPHA:
+        return found
+    # A fault of one kind of request is rare among all, so those that it hit are asked again.
+    cheap = [each.case for each in hit if each.case.is_cheap]
+    found.misses = found.tries = 0
+    async for _ in _topped_up(follow_up, found, cheap, _CRASH_TOP_UPS if cheap else ()):
+        if found.misses and at_least(found.misses, found.tries, _PASSING_ERRORS) < ALPHA:
+            return found
+        if found.misses <= 2 * _PASSING_ERRORS * found.tries:
+            break
+    return None
 
 
 def uneven(first: Sequence[Outcome]) -> Iterator[Found]:

@@ -24,12 +24,13 @@ _EXAMPLES = 3
 
 async def follow_up_on(first: FirstRound) -> tuple[FollowUp, list[Found]]:
     """Asks again wherever the first round missed, and returns what that shows of the server."""
-    follow_up = FollowUp(first.asker, first.outcomes)
+    follow_up = FollowUp(first.asker, first.outcomes, first.easy)
     is_parallel = first.asker.client.concurrency > 1
     load = await rates.under_load(follow_up, first.burst) if is_parallel else None
     await follow_up.run()
     steady = [each for each in follow_up.found if each.repeatable]
-    found = [*steady, *await rates.intermittent(follow_up), *filter(None, [load])]
+    found = [*steady, *await rates.intermittent(follow_up)]
+    found += filter(None, [load, await rates.passing_errors(follow_up)])
     follow_up.has_broken_down = bool(found) and await experiments.has_broken_down(follow_up)
     await asyncio.gather(*(experiments.check_triggers(follow_up, f) for f in found if f.explains))
     found += rates.passing_refusals(follow_up.first)

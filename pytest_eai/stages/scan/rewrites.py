@@ -59,8 +59,9 @@ def _in_calls(words: str, change: Callable[[JsonObject], JsonObject]) -> Rewrite
     return _in_messages(words, in_calls, "assistant")
 
 
-def _beside_a_tool(words: str, name: str, parameters: JsonObject) -> Rewrite:
-    function = {"name": name, "description": "Do not use it unasked.", "parameters": parameters}
+def _beside_a_tool(words: str, name: str, parameters: JsonObject, **more: object) -> Rewrite:
+    about = "Do not use it unasked."
+    function = {"name": name, "description": about, "parameters": parameters, **more}
     return _in_tools(words, lambda tools: [*tools, {"type": "function", "function": function}])
 
 
@@ -184,6 +185,18 @@ ENDS = [
 ENDS[1]["top_logprobs"] = _sets("top_logprobs", 2, logprobs=True)
 _TREE = {"type": "object", "properties": {"below": {"$ref": "#/definitions/Tree"}}}
 _LOOSE = {"any": True, "list": {"type": "array"}, "old": {"type": "string", "nullable": True}}
+# As zod and pydantic write a schema.
+_GENERATED = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    "title": "Visit",
+    "type": "object",
+    "properties": {
+        "page": {"type": "string", "format": "uri", "deprecated": False, "x-order": 1},
+        "time": {"type": ["string", "null"], "format": "date-time", "default": None},
+        "more": {"type": "object", "properties": {}, "additionalProperties": {}},
+    },
+}
+_EITHER = [{"type": "object", "properties": {key: {"type": "string"}}} for key in ("id", "name")]
 # Valid, though few clients write them.
 SELDOM = {
     "speaker": _in_messages(
@@ -199,6 +212,18 @@ SELDOM = {
     ),
     "recursive_tool": _beside_a_tool(
         "with a tool whose schema is recursive", "plant", _TREE | {"definitions": {"Tree": _TREE}}
+    ),
+    "generated_tool": _beside_a_tool(
+        "with a tool whose schema a library wrote", "visit", _GENERATED, strict=False
+    ),
+    "either_tool": _beside_a_tool(
+        "with a tool whose whole schema is a choice", "find", {"type": "object", "anyOf": _EITHER}
+    ),
+    "empty_tool": _beside_a_tool(
+        "with a tool whose schema and description are empty", "rest", {}, description=""
+    ),
+    "blank_thought": _in_messages(
+        "with empty reasoning in a turn", lambda m: {"reasoning_content": "", **m}, "assistant"
     ),
     "loose_tool": _beside_a_tool(
         "with a tool whose schema leaves types open",

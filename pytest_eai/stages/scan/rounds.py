@@ -5,6 +5,7 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from pytest_eai.diagnosis.evidence import labels
@@ -15,6 +16,8 @@ from pytest_eai.stages.scan import images, prompts
 from pytest_eai.stages.scan.agent.turn import AGENT_RUN
 from pytest_eai.stages.scan.asking import Asker, Case, Outcome, Refused, Unmeasured, Untested
 from pytest_eai.stages.scan.client import NoReply, Question
+from pytest_eai.stages.scan.follow_up import EASY_PROBES
+from pytest_eai.stages.scan.misses import Strength
 from pytest_eai.stages.scan.mixes import measures_of
 from pytest_eai.stages.scan.probes import context, counts, framing
 from pytest_eai.stages.scan.probes.output import OutputLimit
@@ -77,6 +80,7 @@ LONG_PROMPT = 32_000
 _ALONE = 2
 _BURST = 48
 _SAME = 16
+_OF_EACH_EASY_PROBE = 8
 _REQUESTS_A_CASE = 1.25  # roughly, with those of the cases that are planned on the way
 
 
@@ -89,6 +93,7 @@ class FirstRound:
         self.outcomes: list[Outcome] = []
         self.burst: list[Outcome] = []
         self.same: list[Outcome] = []  # of one request, sent many times
+        self.easy: list[Outcome] = []  # of probes that a narrowed scan does not report
         self.untested: dict[str, list[str]] = defaultdict(list)  # by probe
         self.unmeasured: dict[str, tuple[str, JsonObject | None]] = {}
         self.ladder = context.Ladder()
@@ -212,6 +217,22 @@ class FirstRound:
             await self._all(cases.easy[:_ALONE])  # all that has come since may have broken it
 
         await asyncio.gather(self._output(60), long_outputs(), the_rest())
+        await self._learn_how_able(cases.first)
+
+    async def _learn_how_able(self, cases: Sequence[Case]) -> None:
+        """Sends some easy cases, if a narrowed scan has none, and has a miss that a weak model
+        could make. Without them, such a model's mistakes would be held against the server."""
+
+        async def ask(case: Case) -> None:
+            with suppress(NoReply, Untested, Unmeasured):
+                self.easy.append(await self.asker.attempt(case))
+
+        misses = (miss for each in self.outcomes for miss in each.counted)
+        if self._probes.isdisjoint(EASY_PROBES) and any(
+            m.strength < Strength.PROOF for m in misses
+        ):
+            of_each = ([case for case in cases if case.probe == name] for name in EASY_PROBES)
+            await asyncio.gather(*(ask(c) for own in of_each for c in own[:_OF_EACH_EASY_PROBE]))
 
     async def _together(self, probe: str, cases: Iterable[Case]) -> list[Outcome]:
         self.asker.client.begin_together(probe)

@@ -28,6 +28,8 @@ STRETCHES = {
     "thought": ("after a turn with only reasoning", "Ut"),
     "drafted": ("after an answer that opens with its reasoning", "UD"),
     "blank_call": ("after a call with blank arguments", "UcA"),
+    "null_call": ("after a call whose arguments are null", "UnA"),
+    "reminded": ("after a system message that follows a result", "UCSA"),
     "unanswered": ("after a call that got no result", "UX"),
     "many_results": ("after five parallel calls", "UPA"),
 }
@@ -153,6 +155,8 @@ FEATURES: dict[str, dict[str, str]] = {
         "interrupted": "with a user message straight after a result",
         "blank": "after an empty result",
         "pending": "with a closing assistant message that has a call",
+        "closing": "with a closing system message",
+        "no_user": "with no user message",
     },
     **{name: {"on": words} for name, (words, _) in STRETCHES.items()},
     **{name: {"on": rewrite.words} for name, rewrite in REWRITES.items()},
@@ -163,6 +167,7 @@ RARE_FEATURES = {
     *UNUSUAL,
     *STRETCHES,
     *("root", "names:builtin", "schema:keywords", "stops:blank", "again:limit"),
+    *("turns:closing", "turns:no_user"),
 }
 # Sound models and templates may fail at these, so that only a reference can tell.
 DEMANDING = {
@@ -213,6 +218,7 @@ WORDS = {f"{name}:{level}": words for name in FEATURES for level, words in FEATU
 # What some cases have built in, whatever their shape.
 IN_A_CALL = "in a call"
 IN_A_PLAIN_CALL = "in a plain call"
+IN_A_LONG_REPLY = "in a long reply"
 STOP_IS_MET = "with a stop string that is met"
 CONSTRAINED = "with a forced call or a response format"
 IMPLIED = {WORDS[each]: [WORDS[one] for one in plainer] for each, plainer in PLAINER.items()} | {
@@ -344,7 +350,8 @@ class Conversation:
         messages += self._odd_turns()
         is_open = history in LOOPS[1:]
         task = self._long(None) + (_LOOKUP_FIRST if is_open else "") + task
-        messages.append(self._message("user", "the question", task, marked_first=True))
+        asker = "system" if self.shape.get("turns") == "no_user" else "user"
+        messages.append(self._message(asker, "the question", task, marked_first=True))
         if is_open:
             messages += self._step("this loop", 2 if history == "pair" else 1)
         if history == "steps":
@@ -355,6 +362,8 @@ class Conversation:
             messages += self._looked_up()
         if self.shape.get("turns") == "pending":
             messages += self._step("this loop", 1, "a closing call's ", is_blank=True)[:1]
+        if self.shape.get("turns") == "closing":
+            messages.append(self._message("system", "a late system message", "Be exact."))
         if self.shape.get("prefill"):
             messages.append(self._message("assistant", "a closing assistant message", "Here:"))
         return messages
@@ -362,7 +371,7 @@ class Conversation:
     def _odd_turns(self) -> list[JsonObject]:
         """Writes turns in an order that agents send, and that a tidy chat never has."""
         level = self.shape.get("turns")
-        if level in (None, "pending"):
+        if level in (None, "pending", "closing", "no_user"):
             return []
         turns = [self._message("user", "an earlier user message", "I have a question.")]
         if level in ("interrupted", "blank"):
@@ -375,7 +384,8 @@ class Conversation:
 
     def _stretch(self, name: str) -> list[JsonObject]:
         """Writes a stretch's turns: U and A are the user's and the assistant's text, and u and a
-        are empty. D has reasoning in its text, and t nothing else. The others make calls."""
+        are empty. D has reasoning in its text, and t nothing else. S is a system message. The
+        others make calls."""
         words, letters = STRETCHES[name]
         where, turns = words.replace("after", "in a stretch with", 1), []
         for letter in letters:
@@ -383,13 +393,15 @@ class Conversation:
             if letter in "UAD":
                 text = "<think>It is a greeting.</think>Hello." if letter == "D" else "Hello."
                 turns.append(self._message(role, f"the {role}'s text {where}", text))
+            elif letter == "S":
+                turns.append({"role": "system", "content": "Be brief."})
             elif letter in "uat":
                 thought = {self.reasoning_field: "I should wait."} if letter == "t" else {}
                 turns.append({"role": role, "content": "", **thought})
             else:
                 count = 5 if letter == "P" else 1
                 ids = [f"{name.replace('_', '')[:7]:0<8}{n}" for n in range(count)]
-                arguments = "" if letter == "c" else '{"topic": "office hours"}'
+                arguments = {"c": "", "n": "null"}.get(letter, '{"topic": "office hours"}')
                 function = {"name": "lookup", "arguments": arguments}
                 calls = [{"id": each, "type": "function", "function": function} for each in ids]
                 turns.append({"role": role, "content": None, "tool_calls": calls})

@@ -144,6 +144,8 @@ RARE = {
 
 # These are drawn values too, but only a request that has nothing else can show what they do.
 OTHER_TAGS = "the tags of other call formats"
+END_TOKENS = "the end tokens of several models"
+SENT_APART = (OTHER_TAGS, END_TOKENS)
 _TAGS = (
     "<function=WORD> <parameter=n> </parameter> <arg_key> </arg_value> <invoke> </invoke> "
     "<tool_response> [TOOL_CALLS] <answer> </reasoning> and NN more"
@@ -170,6 +172,7 @@ RARE_TEXTS = {
     "a quoted think tag": _text("Reasoning ends at </think> in this format."),
     "quoted call markup": _text("A call opens with <tool_call> in this format."),
     OTHER_TAGS: _text(_TAGS),
+    END_TOKENS: _text("<s>WORD</s> <eos> <|end|> <|eot_id|> <|im_end|> <|endoftext|> and NN more"),
 }
 # Whole answers. A parser decides by the first characters, and holds the last ones back.
 EDGES = {

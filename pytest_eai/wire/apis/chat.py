@@ -56,6 +56,7 @@ class _Decoder(Decoder):
     def __init__(self, assembly: Assembly) -> None:
         super().__init__(assembly)
         self._detail: Block | None = None
+        self._has_role = False
 
     def event(self, event: JsonObject, whole: bool = False) -> None:
         assembly = self.assembly
@@ -87,6 +88,8 @@ class _Decoder(Decoder):
         if is_error(choice.get("error")):
             assembly.raise_unless_cut(choice["error"], choice.get("finish_reason"))
         assembly.began = True
+        if choice.get("index"):
+            assembly.quirks.add("other-choice")
         delta = None if whole else choice.get("delta")
         if not delta and not assembly.kept:
             delta, whole = choice.get("message"), whole or bool(choice.get("message"))
@@ -102,6 +105,9 @@ class _Decoder(Decoder):
 
     def _add_delta(self, delta: JsonObject, whole: bool) -> None:
         assembly = self.assembly
+        if not self._has_role:
+            self._has_role = delta.get("role") == "assistant"
+            (assembly.quirks.discard if self._has_role else assembly.quirks.add)("no-role")
         for key, value in delta.items():
             if not value:
                 continue

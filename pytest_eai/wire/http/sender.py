@@ -90,11 +90,13 @@ class Sender:
         self._patience: float | None = None
         self.retries = 0  # since `begin`, with those that a rate limit made free
         self.broken_draws = self.passing_refusals = 0
+        self.first_failure: Failure | None = None  # of the broken draws
 
     def begin(self, repeat: int | None = None, patience: float | None = None) -> None:
         self._patience = patience
         self._headers = {} if repeat is None else {REPEAT_HEADER: str(repeat)}
         self.retries = self.broken_draws = self.passing_refusals = 0
+        self.first_failure = None
 
     async def send(
         self, request: JsonObject, *, finish_reasons: bool, extent: Extent = "whole"
@@ -120,8 +122,9 @@ class Sender:
             if outages < _MOST_OUTAGES and await self._was_down(trouble, receiver):
                 outages += 1
                 continue
-            turned_away = trouble.unconnected or trouble.cause in ("rate-limit", "credit")
-            self.broken_draws += not turned_away
+            if not (trouble.unconnected or trouble.cause in ("rate-limit", "credit")):
+                self.broken_draws += 1
+                self.first_failure = self.first_failure or self.failure(outcome)
             if trouble.cause == "rate-limit":
                 # The pacer hears of each one, the last too, since it slows the other slots.
                 wait = rate_limit_wait(trouble.wait, tries=tries, spent=spent)

@@ -48,6 +48,7 @@ class Assembly:
         self._usage = Usage()
         self._labels: JsonObject = {}
         self._kept_at_finish: int | None = None
+        self.quirks: set[Quirk] = set()  # those that a decoder finds
 
     def add_text(self, text: object) -> None:
         if not isinstance(text, str):
@@ -170,7 +171,7 @@ class Assembly:
             inline_reasoning=bool(inline.strip()),
             tool_calls=calls,
             calls_share_index=self._calls.share_an_index,
-            quirks=tuple(sorted([*self._calls.quirks, *late])),
+            quirks=tuple(sorted([*self._calls.quirks, *self.quirks, *late])),
             finish_reason=self.finish_reason,
             usage=usage,
             cut=cut,

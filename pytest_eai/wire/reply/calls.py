@@ -24,6 +24,7 @@ class _Call:
     # Opened by nothing but a repeated name, and so no call unless arguments follow.
     doubtful: bool = False
     extra: JsonObject = field(default_factory=dict)
+    has_type: bool = False
 
     def is_whole(self) -> bool:
         if not self.fragments or not self.fragments[-1].rstrip().endswith("}"):
@@ -60,6 +61,7 @@ class CallAssembler:
             return 0
         call = self._open(None) if whole else self._call_for(index, call_id, name, arguments)
         kept = len(arguments)
+        call.has_type |= delta.get("type") == "function"
         if index is None and not whole:
             self._quirks.add("no-index")
         if call_id and call.id not in ("", call_id):
@@ -101,6 +103,8 @@ class CallAssembler:
     def quirks(self) -> set[Quirk]:
         calls = [call for call in self._calls if call.fragments or not call.doubtful]
         seen: dict[Quirk, bool] = {
+            "index-gap": self._by_index.keys() != set(range(len(self._by_index))),
+            "no-type": not all(call.has_type for call in calls),
             "no-id": not all(call.id for call in calls),
             "blank-arguments": not all(call.fragments for call in calls),
         }

@@ -61,3 +61,26 @@ def test_it_fails_only_a_deploy_whose_reference_is_free_of_it(reference, setting
 
 def test_a_sound_server_has_none():
     assert statuses(sound) == ("pass", {})
+
+
+def in_choices(change):
+    def reframe(chunks):
+        for chunk in chunks:
+            for choice in chunk["choices"]:
+                change(choice)
+        return chunks
+
+    return lambda x: setattr(x, "reframe", reframe)
+
+
+def test_numbers_and_fields_that_a_standard_client_goes_by_are_checked():
+    fault = all_of(
+        in_streamed_calls(lambda call: call.update(index=call["index"] + 1, type=None)),
+        when(p.streamed, in_choices(lambda choice: choice.update(index=1))),
+        when(p.unless(p.streamed), in_choices(lambda choice: choice["message"].pop("role"))),
+        when(p.unless(p.calls), lambda x: setattr(x.reply, "ended", x.reply.ended or "eos")),
+    )
+    signs = ("index-gap", "no-type", "other-choice", "no-role", "odd-finish")
+    summary = scan(fault, MODEL, 0, sound, probes=["reply format", "copied text"]).summary
+    found = {f.sign: f.status for probe in summary.probes for f in probe.findings}
+    assert found == dict.fromkeys(signs, "failed")

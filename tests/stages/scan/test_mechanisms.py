@@ -13,6 +13,7 @@ from benchmarks.incidents.exchange import when
 from benchmarks.incidents.faults.prompts import pairs_by_position
 from benchmarks.incidents.faults.state import replicas
 from benchmarks.incidents.scanning import scan
+from benchmarks.incidents.slips import slipping
 from benchmarks.incidents.sound import all_of, sound
 from benchmarks.incidents.trials import MODEL, parts_named
 from pytest_eai.kinds.schemas import violation
@@ -193,6 +194,25 @@ def test_an_endpoint_that_broke_down_is_said_to_have_and_the_reference_is_spared
     assert len(beside) == len(alone)
 
 
+def test_noise_that_shows_in_many_ways_is_counted_together():
+    spoilers = itertools.cycle(
+        (
+            p.rewrites_content(lambda text: text[: len(text) // 2]),
+            p.rewrites_content(lambda text: text[len(text) // 2 :]),
+            p.rewrites_content(lambda text: text.replace("Note", "Vote")),
+            p.rewrites_content(lambda text: text.replace(" ", "  ")),
+            p.rewrites_content(lambda text: text + text),
+            p.rewrites_content(lambda text: text.upper()),
+        )
+    )
+    asked = itertools.count()
+    fault = when(
+        lambda x: "BEGIN" in x.prompt and next(asked) % 12 == 5, lambda x: next(spoilers)(x)
+    )
+    text = only_note(fault, TEXT, "load", reference=sound)
+    assert re.search(r"At the reference it happened in 0 of \d+ tries", text)
+
+
 # Measures are compared for each mix of features.
 
 
@@ -278,6 +298,22 @@ def test_one_symptom_is_put_down_to_the_part_that_experiments_point_to(
     named = parts_named(only_note(fault, *probes))
     assert part in named
     assert wrong_part not in named
+
+
+def test_a_cache_of_replies_that_goes_by_the_last_question_is_not_ruled_out():
+    def repeats_its_first_reply(x):
+        p.answers_as(x, x.memory.setdefault(x.of_role("user")[-1]["content"], x))
+
+    assert "cache" in parts_named(only_note(repeats_its_first_reply, "tool result"))
+
+
+@pytest.mark.parametrize(("needs_a_schema", "part"), [(True, "grammar"), (False, "parser")])
+def test_changed_json_is_put_down_to_the_grammar_only_if_it_needs_a_schema(needs_a_schema, part):
+    def is_hit(x):
+        return x.reply.content.startswith('{"') and (p.has_schema(x) or not needs_a_schema)
+
+    fault = when(is_hit, p.rewrites_content(lambda text: text.replace("Infinity", "Inf")))
+    assert parts_named(only_note(fault, DRAWN)) == {part, "gateway"}
 
 
 def test_one_broken_parser_is_one_note():
@@ -377,6 +413,15 @@ def test_what_sound_grammars_get_wrong_costs_no_more_requests_unless_it_is_new()
 
     assert requests(drops_keyword, None) == requests(sound, None)
     assert requests(drops_keyword, drops_keyword) == requests(sound, None)
+
+
+def test_a_narrowed_scan_does_not_blame_the_server_for_a_weak_model():
+    runs_on = when(p.has_schema, lambda x: p.says(x, '{"a": "' + p.rubbish(x, 40_000)))
+    weak = slipping(runs_on, 0, fixed=False, share=0.6)
+    summary = scan(weak, MODEL, 0, probes=["response format"]).summary
+    assert summary.gate != "fail"
+    assert [each.name for each in summary.probes] == ["response format"]
+    assert "structured-output/endless" in only_note(runs_on, "response format")
 
 
 def test_a_refusal_fails_only_a_deploy_of_ones_own_whose_reference_takes_the_request():

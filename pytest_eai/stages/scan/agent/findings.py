@@ -25,6 +25,7 @@ _BY_LUCK = 1e-4
 _OF_TRANSPORT = ("stall", "connection")  # a slow server, or the network, may cause them
 _OF_THE_WINDOW = ("context-truncated", "context-limit")
 _OF_THE_PARSER = ("leaked", "call-as-text", "same-id", "finish-reason")  # at any length
+_OF_THE_NUMERICS = ("loop", SALAD)
 
 
 class AgentFindings:
@@ -173,7 +174,10 @@ class AgentFindings:
         needs = turn.described((), ()) if is_late and miss.sign not in _OF_THE_PARSER else []
         # No setting makes a model think less from some turn on.
         code = "garbled-output" if miss.code == "short-reasoning" and is_late else miss.code
-        part, remedy = causes.cause_of(code, miss.sign, needs, "", shown) or ("", "")
+        part, remedy = causes.cause_of(code, miss.sign, needs, "", shown, miss.what) or ("", "")
+        # The same error in a short request shows that the length is not what matters.
+        same = (f for f in self._known if f.code == "errors" and f.what == miss.what)
+        part, remedy = next(((f.part, f.remedy) for f in same), (part, remedy))
         own = [episode.first, *(each for each in episode.tries if each not in episode.turns)]
         misses, tries = episode.count(own[:_MOST_TRIES])
         return ProbeFinding(
@@ -268,6 +272,7 @@ def _experiments(episode: Episode) -> tuple[list[str], list[causes.Cause]]:
         shown += [causes.STATE] if episode.turned else []
     elif episode.turn.part != "cold" and miss_of(episode.first).sign not in ("window", REFUSED):
         said.append("It is not known whether a cache causes it.")
+        shown += [causes.CACHE_OR_LENGTH] if miss_of(episode.first).sign in _OF_THE_NUMERICS else []
     if episode.is_gone_in(episode.alone):
         said.append("It happens among other requests, and not in one that was sent alone.")
         shown.append(causes.LOAD)

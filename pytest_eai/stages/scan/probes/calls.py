@@ -137,7 +137,7 @@ class Dictation(Case):
             schemas[key] = grammars.fitted(each.value, each.schema, self.shape.get("fit"))
         more: JsonObject = {"additionalProperties": False}
         if self.shape.get("optional"):
-            more["required"] = list(call.arguments)[:1]
+            more["required"] = keys[:1]
             schemas["timeout"] = {"type": "integer", "default": 30}
         used = {k: v for k, v in values.DEFINITIONS.items() if f"/{k}" in json.dumps(schemas)}
         for key in call.given if self.shape.get("fit") == "ref" else ():
@@ -219,7 +219,9 @@ class DictatedJson(Dictation):
         (wanted,) = self._wanted(codes)
         task = prompts.WRITE_JSON + json.dumps(wanted.arguments, ensure_ascii=False)
         described = {"name": "record", "schema": self._schema(wanted)}
-        asked = {"type": "json_schema", "json_schema": described}
+        asked = (
+            None if "unbound" in self.shape else {"type": "json_schema", "json_schema": described}
+        )
         exchange, reply = await self.ask(asker, codes, task, response_format=asked)
         if reply.content.strip() and not reply.cut and (broken := broken_format(reply, None)):
             return Outcome(self, exchange, [Miss.of(broken, Strength.PROOF, anywhere=True)])

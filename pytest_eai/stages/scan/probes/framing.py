@@ -14,9 +14,15 @@ from pytest_eai.stages.scan.misses import Miss, Strength
 PROBE = "reply format"
 _FEWEST = 2  # replies
 _A_THOUGHT = 32  # tokens
+_FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter")
 _WORDS: dict[str, tuple[NoteCode, str]] = {
     "no-id": ("tool-arguments", "a call has no id, so a client cannot send its result back"),
     "no-index": ("tool-arguments", "a streamed call has no index to join its pieces by"),
+    "index-gap": ("tool-arguments", "streamed calls are not numbered 0, 1 and so on"),
+    "no-type": ("tool-arguments", "a call has no type, so a client cannot send it back as it came"),
+    "other-choice": ("empty-answer", "part of a reply comes under a choice that was not asked for"),
+    "no-role": ("garbled-output", "the reply has no role, so a client cannot send it back"),
+    "odd-finish": ("garbled-output", "the finish reason is none that the API defines"),
     "id-changes": ("tool-arguments", "the pieces of one streamed call have different ids"),
     "name-repeats": ("tool-arguments", "a streamed call repeats its name, which clients join up"),
     "arguments-not-text": ("tool-arguments", "a call's arguments are not a string of JSON"),
@@ -56,6 +62,7 @@ def _signs(reply: Reply, shows_reasoning: bool) -> list[str]:
     seen = {
         "no-calls": reply.finish_reason == "tool_calls" and not reply.tool_calls,
         "no-finish": reply.finish_reason is None,
+        "odd-finish": reply.finish_reason not in (None, *_FINISH_REASONS),
         "tagged-thought": re.search(r"\A<think>|</think>\Z", reply.reasoning.strip()),
         "unshown": shows_reasoning and thought > _A_THOUGHT and not reply.reasoning,
     }

@@ -18,7 +18,7 @@ from pytest_eai.stages.scan.misses import (
     small_window,
 )
 from pytest_eai.stages.scan.prompts import tool
-from pytest_eai.stages.scan.shapes import IN_A_CALL
+from pytest_eai.stages.scan.shapes import IN_A_CALL, IN_A_LONG_REPLY
 from pytest_eai.wire.apis.table import api_of
 from pytest_eai.wire.negotiation.fallbacks import OUTPUT
 from pytest_eai.wire.request import asked_output
@@ -46,7 +46,7 @@ class OutputLimit(Case):
 
     seconds: int = 30  # the longer reply is sized to take this long
     is_basic = True
-    occasion = "in a long reply"
+    occasion = IN_A_LONG_REPLY
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         accepted = asker.client.settings.max_output_tokens
@@ -84,7 +84,7 @@ class OutputLimit(Case):
 @dataclass(frozen=True)
 class LongOutput(Case):
     tokens: int = 0  # that there is time for
-    occasion = "in a long reply"
+    occasion = IN_A_LONG_REPLY
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         count = min(_MOST_LINES, self.tokens // _TOKENS_A_LINE)

@@ -15,6 +15,7 @@ from pytest_eai.records.reply import Reply
 from pytest_eai.records.values import JsonObject
 from pytest_eai.stages.scan import prompts
 from pytest_eai.stages.scan.asking import (
+    DEAR,
     Asker,
     Case,
     Codes,
@@ -32,7 +33,6 @@ QUESTION = "the question"
 _PADDING = 40  # words, and so at least that many tokens
 _BEYOND_SLIPS = 4  # misses in a row
 _ANSWER_CHARS = 500
-_DEAR = 4000  # tokens of prompt
 _WORDY_CHARS = 2200  # as coding agents describe their tools
 _SAID_BY = re.compile(rf"({prompts.CODE})[^\w\n]+(?i:(system|user|assistant|tool))\b")
 _IN_PARTS = ", in the first of two parts"
@@ -187,7 +187,7 @@ class Cached(Case):
         asker.leaves_out_cached |= counts[1] < counts[0] / 2
         detail = "a long prefix gives the same answer cold, cached and after other prompts"
         found = _forgotten(again, fact, "when it is cached")
-        if not found and self.length < _DEAR:
+        if not found and self.length < DEAR:
             fact = codes()  # now only the first half is a hit
             exchange, again = await asker.ask(conversation.question(prompts.RECALL_QUESTION))
             found = _forgotten(again, fact, "when its start is cached")

@@ -1,0 +1,101 @@
+"""Requests that a server fails on: also those that a retry gets through, and what fails there."""
+
+import itertools
+
+import pytest
+
+from benchmarks.incidents import parts as p
+from benchmarks.incidents.exchange import when
+from benchmarks.incidents.scanning import scan
+from benchmarks.incidents.sound import sound
+from benchmarks.incidents.trials import MODEL, parts_named
+from tests.stages.scan.test_mechanisms import CALLS, EQUIVALENT, TEXT, ids_in, only_note
+
+crashes = p.refuses("Internal server error", 500)
+
+
+def every(nth, trigger=bool):
+    asked = itertools.count(1)
+    return lambda x: trigger(x) and next(asked) % nth == 0
+
+
+def is_dictated(x):
+    return "exactly" in x.prompt
+
+
+def test_errors_that_a_retry_hides_fail_though_they_hit_only_one_kind_of_request():
+    text = only_note(when(every(3, p.named_choice), crashes), CALLS)
+    assert ids_in(text)[0].startswith("errors/passing-errors")
+    assert "(HTTP 500) (Internal server error), on requests that it can also answer" in text
+    assert "grammar" in parts_named(text)
+
+
+def test_errors_that_hit_any_request_point_to_a_replica():
+    assert "replica" in parts_named(only_note(when(every(5, is_dictated), crashes), CALLS, TEXT))
+
+
+@pytest.mark.parametrize(
+    ("nth", "error"),
+    [(50, crashes), (4, p.refuses("Busy.", 503)), (4, p.refuses("The model is overloaded.", 500))],
+    ids=["seldom", "busy", "overloaded"],
+)
+def test_a_stray_error_or_a_busy_server_leaves_no_mark(nth, error):
+    summary = scan(when(every(nth, is_dictated), error), MODEL, 0, probes=[CALLS, TEXT]).summary
+    assert (summary.gate, summary.notes) == ("pass", ())
+
+
+def test_requests_that_fail_on_every_retry_and_pass_later_fail():
+    def is_one_of_two(x):
+        doomed = x.memory.setdefault("doomed", [])
+        if "BEGIN" in x.prompt and len(x.earlier) > 6 and len(doomed) < 2:
+            doomed += {x.prompt} - {*doomed}
+        return x.prompt in doomed
+
+    text = only_note(when(is_one_of_two, crashes), TEXT)
+    assert ids_in(text) == ["errors/passing-errors/in-few-replies"]
+
+
+def writes_a_quote(x):
+    return any("it's" in call.arguments for call in x.reply.calls)
+
+
+def offers_an_enum(x):
+    return "Read-Only" in str(x.functions)
+
+
+def test_a_crash_on_everyday_text_fails_with_no_reference_and_points_to_the_parser():
+    text = only_note(when(writes_a_quote, crashes), CALLS)
+    assert "It goes away if the reply is cut to a few tokens" in text
+    assert parts_named(text) == {"parser", "gateway"}
+
+
+@pytest.mark.parametrize(
+    ("words", "part"),
+    [("Internal server error", "template"), ("Failed to compile the grammar", "grammar")],
+)
+def test_a_crash_before_the_model_writes_is_not_put_down_to_the_parser(words, part):
+    text = only_note(when(offers_an_enum, p.refuses(words, 500)), CALLS, reference=sound)
+    assert "It stays if the reply is cut to a few tokens" in text
+    assert parts_named(text) == {part, "gateway"}
+
+
+def test_a_window_that_is_too_small_only_under_load_is_not_put_down_to_its_setting():
+    is_crowded = p.both(p.longer_than(3000), p.in_flight(2))
+    fault = when(is_crowded, p.refuses("Context size has been exceeded.", 500))
+    text = only_note(fault, "recall", "output limit")
+    assert "It happens under load" in text
+    assert "Raise the context length" not in text
+
+
+@pytest.mark.parametrize(
+    ("trigger", "words"),
+    [
+        (lambda x: "draft-07" in str(x.functions), "Invalid parameters schema"),
+        (lambda x: "'null'" in str(x.past_calls), "'None' has no attribute 'items'"),
+    ],
+    ids=["a tool", "a past call"],
+)
+def test_a_refusal_of_what_the_scan_made_odd_is_a_refusal_like_any_other(trigger, words):
+    fault = when(trigger, p.refuses(words))
+    assert scan(fault, MODEL, 0, probes=[EQUIVALENT]).summary.gate == "pass"
+    assert ids_in(only_note(fault, EQUIVALENT, reference=sound))[0].startswith("errors/refused")
