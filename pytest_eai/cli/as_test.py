@@ -35,7 +35,10 @@ _ASK = "{}.ask(messages, **fields)"
 _OWN, _THEIRS = _ASK.format("eai_endpoint"), _ASK.format("eai_reference")
 _CALLS = "[(call.name, call.parsed_arguments()) for call in reply.tool_calls]"
 _MOST_TRIES = 200
-_OF_MANY_REQUESTS = ("cross-talk", "uneven-fleet", "cache", "passing-refusals", "rate", "effort")
+_OF_MANY_REQUESTS = (
+    *("cross-talk", "uneven-fleet", "cache", "rate", "effort"),
+    *("passing-errors", "passing-refusals"),
+)
 # For the faults that no single reply shows, by code or by sign.
 _SEVERAL_REPLIES = {
     "identical-repeats": (

@@ -220,13 +220,13 @@ class Outcome:
         return [miss for miss in self.misses if miss.is_counted]
 
     @property
-    def crash(self) -> Failure | None:
-        """Gives an error that its request met, though a retry may have hidden it. A server that
-        says it is busy, or a network that drops a connection, has not crashed."""
+    def setback(self) -> str | None:
+        """Gives the sign of an error that its request met, though a retry may have hidden it. A
+        server that says it is busy, or a network that drops a connection, is no setback."""
         failure = self.exchange.first_failure
-        if not (failure and failure.cause in BREAKS and failure.status in _CRASH_STATUSES):
-            return None
-        return None if "overloaded" in failure.excerpt.lower() else failure
+        if failure and failure.cause in BREAKS and failure.status in _CRASH_STATUSES:
+            return None if "overloaded" in failure.excerpt.lower() else misses.RETRIED
+        return misses.REFUSED_ONCE if self.exchange.passing_refusals else None
 
     def showing(self, miss: Miss) -> Miss | None:
         return next((each for each in self.misses if each.key == miss.key), None)

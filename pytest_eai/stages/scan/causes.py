@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_eai.records.faults import KERNELS, TEMPLATE, remedy_for
 from pytest_eai.stages.scan import scope
-from pytest_eai.stages.scan.misses import BREAKS, REFUSED, RETRIED
+from pytest_eai.stages.scan.misses import BREAKS, REFUSED, REFUSED_ONCE, RETRIED
 from pytest_eai.stages.scan.rewrites import ENDS, FIELDS, QUOTING, SELDOM, SPELLINGS
 from pytest_eai.stages.scan.shapes import CONSTRAINED, FEATURES, IN_A_CALL, STRETCHES, WORDS
 
@@ -119,6 +119,7 @@ _BY_SYMPTOM = {
     "cross-talk": Cause("a cache that requests share, or the kernels that run a batch"),
     "uneven-fleet": REPLICA,
 }
+_PASSING = (RETRIED, REFUSED_ONCE)
 _SEE_THE_LOG = "Look for this request in the server's log, and update the part that fails."
 # The words by which a server's error gives away the part that raised it. The first match counts.
 _IN_AN_ERROR = {
@@ -170,11 +171,11 @@ def _of_an_error(sign: str, needed: set[str], shown: Collection[Cause], words: s
         ("chat template", needed & _RENDERED and WRITING not in shown),
         ("sampler", needed & _SAMPLING),
         ("chat template", needed and is_read),
-        ("parser", needed and (sign != RETRIED or is_of_calls)),
+        ("parser", needed and (sign not in _PASSING or is_of_calls)),
     )
     parts = [f"the {part}" for part in dict.fromkeys(part for part, holds in evidence if holds)]
     if not parts:  # it hits any request
-        return Cause("one replica, or a gateway") if sign == RETRIED else None
+        return Cause("one replica, or a gateway") if sign in _PASSING else None
     other = parts[1] if is_of_size else "a gateway"
     return Cause(f"{parts[0]} or {other}", _SEE_THE_LOG)
 
@@ -193,7 +194,7 @@ def cause_of(
     needed = {each for trigger in needs for each in scope.implied_by(trigger)}
     by_weight = STATE, REPLICA, CACHE, CACHE_OR_LENGTH, BY_PROMPT, BESIDE_GRAMMAR, LOAD, RENDERING
     first = next((each for each in (*by_weight, TEXT) if each in shown), None)
-    is_error = code == "errors" and sign in (*BREAKS, REFUSED, RETRIED)
+    is_error = code == "errors" and sign in (*BREAKS, REFUSED, *_PASSING)
     if first and not (is_error and first == LOAD):
         is_parsed = usual in _PARSED or code == "token-leak"
         return _SHARED_PARSER if first == LOAD and is_parsed else first
@@ -202,10 +203,14 @@ def cause_of(
         return CACHE
     if is_error:
         return _of_an_error(sign, needed, shown, words)
+    if usual == _EARLY_GRAMMAR and needed & _MODES:
+        return TEXT  # no grammar knows whether its reply is streamed
     if usual in (STOP, CACHE) or code not in (*_IN_THE_REPLY, "token-leak", "short-reasoning"):
         return usual
     is_call = usual == _CALL_PARSER
     if needed & _CONSTRAINING or subject.startswith("a schema with"):
+        if needed & _MODES:
+            return usual if is_call else TEXT
         return _CALL_GRAMMAR if is_call else _EARLY_GRAMMAR
     if code == "short-reasoning":
         return usual

@@ -166,7 +166,7 @@ async def _examine(follow_up: FollowUp, found: Found) -> None:
     tries: list[Outcome] = []  # at load
     if not found.repeatable:
         tries = await follow_up.attempts(_turns(cases, _AT_ONCE))
-        if len({_label(each) for each in tries}) > 1:
+        if len(set(_labels(found, tries))) > 1:
             tries += await follow_up.attempts(_turns(cases, _AT_ONCE))
         if spared := _spared_replicas(found, tries):
             found.shown = [causes.REPLICA]
@@ -298,23 +298,30 @@ def _is_gone(found: Found, tries: Sequence[Outcome | None], allowed: int) -> boo
 
 def _spared_replicas(found: Found, tries: Sequence[Outcome]) -> str:
     """Says which replicas fail, if the misses are clearly not spread evenly over them."""
-    every, missed = (
-        Counter(map(_label, tries)),
-        Counter(map(_label, filter(found.is_shown_by, tries))),
-    )
+    named = _labels(found, tries)
+    every = Counter(named)
+    missed = Counter(name for name, e in zip(named, tries, strict=True) if found.is_shown_by(e))
     rate = missed.total() / max(1, len(tries))
     if len(every) < 2 or missed.total() < _STEADY_TRIES or rate == 1:
         return ""
     scatter = sum((missed[k] - n * rate) ** 2 / (n * rate * (1 - rate)) for k, n in every.items())
     if chi_square_above(len(every) - 1, scatter) >= rates.ALPHA:
         return ""
-    worst = [label for label, _ in missed.most_common(3) if missed[label] > every[label] * rate]
+    worst = [name for name, n in missed.most_common(3) if name and n > every[name] * rate]
     return f"It affects replies with {listed(worst)}, and spares others." if worst else ""
 
 
-def _label(outcome: Outcome) -> str:
-    named = labels(outcome.exchange.reply or Reply())
-    return " ".join(f"{k} {v}" for k, v in named.items() if k != "model" or len(named) == 1)
+def _labels(found: Found, tries: Sequence[Outcome]) -> list[str]:
+    """Names the replica of each try. An error has only its headers to tell that by, so for a
+    finding of errors, what the replies' bodies say is left out too."""
+    replies = [each.exchange.reply or Reply() for each in tries]
+    if found.outcomes[0].exchange.failure or found.miss.code == "errors":
+        errors = (each.exchange.first_failure or each.exchange.failure for each in tries)
+        replies = [Reply(replica=(e or r).replica) for e, r in zip(errors, replies, strict=True)]
+    return [
+        " ".join(f"{k} {v}" for k, v in named.items() if k != "model" or len(named) == 1)
+        for named in map(labels, replies)
+    ]
 
 
 def _is_worth_trying(found: Found) -> bool:

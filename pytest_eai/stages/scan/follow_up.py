@@ -14,7 +14,7 @@ from pytest_eai.stages.scan.blame import Facts, Rule, Shows, blame
 from pytest_eai.stages.scan.causes import Cause
 from pytest_eai.stages.scan.changes import traits
 from pytest_eai.stages.scan.client import NoReply
-from pytest_eai.stages.scan.misses import MISPLACED, REFUSED, RETRIED, Miss, Strength
+from pytest_eai.stages.scan.misses import MISPLACED, REFUSED, REFUSED_ONCE, RETRIED, Miss, Strength
 from pytest_eai.stages.scan.shapes import DRAWN, RARE_VALUES, is_optional
 
 EASY_PROBES = ("request parts", "dictated calls", "copied text")  # they show how able a model is
@@ -51,8 +51,8 @@ class Found:
 
     def is_shown_by(self, outcome: Outcome) -> bool:
         """Says whether a try has its miss. With no subject, an intermittent one has any."""
-        if self.miss.sign == RETRIED:
-            return bool(outcome.crash)
+        if self.miss.sign in (RETRIED, REFUSED_ONCE):
+            return outcome.setback == self.miss.sign
         if self.repeatable or self.miss.subject:
             return bool(outcome.showing(self.miss))
         return any(miss.sign == self.miss.sign for miss in outcome.misses)

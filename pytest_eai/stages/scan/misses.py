@@ -10,8 +10,9 @@ from pytest_eai.records.faults import NoteCode
 
 REFUSED = "refused"  # the sign of a request that got an error of the 400s
 MISPLACED = "misplaced"  # and of a message that the model reads as another's, or out of turn
-RETRIED = "passing-errors"  # and of a request that the server failed on before it answered
-BREAKS = ("server-error", "cut-stream")  # and of those that it failed on every time
+BREAKS = ("server-error", "cut-stream")  # and of a request that the server fails on
+# The signs of a request that it failed on, or refused, before it answered.
+RETRIED, REFUSED_ONCE = "passing-errors", "passing-refusals"
 
 
 class Strength(IntEnum):

@@ -115,7 +115,8 @@ def plan_for(seed: int) -> Plan:
     ):
         easy += [Copy(LOAD, shape, given=texts.of(values.EASY_TEXT)) for _ in range(2)]
         easy.append(Dictation(LOAD, shape, given=arguments.of(values.PLAIN)))
-        easy.append(Formatted(LOAD, {**shape, "format": "flat"}))
+        level = "object" if "prefix" in shape else "flat"
+        easy.append(Formatted(LOAD, {**shape, "format": level}))
     return Plan(tuple(first), tuple(_beside_reasoning(seed)), tuple(easy))
 
 

@@ -207,28 +207,22 @@ async def _try_without_schemas(follow_up: FollowUp, found: Found, size: int) -> 
             found.tried = "It goes away once no batch has requests both with and without a schema."
 
 
-def passing_refusals(first: Sequence[Outcome]) -> Iterator[Found]:
-    """Finds an endpoint that turns away clearly more than a stray request, and then takes it."""
-    if not (refused := [each for each in first if each.exchange.passing_refusals]):
-        return
-    if at_least(len(refused), len(first), _PASSING_ERRORS) < ALPHA:
-        what = "requests are refused with a 4xx error, and then accepted when they are sent again"
-        miss = Miss("errors", "passing-refusals", Strength.PROOF, what)
-        yield Found(miss, refused, misses=len(refused), tries=len(first), repeatable=False)
-
-
-async def passing_errors(follow_up: FollowUp) -> Found | None:
-    """Finds requests that the server fails on now and then, which our own retries would hide."""
+async def passing_errors(follow_up: FollowUp, sign: str) -> Found | None:
+    """Finds requests that meet an error now and then, which our own retries would hide."""
     told = {id(each.exchange) for each in follow_up.explained if each.miss.code == "errors"}
-    hit = sorted((e for e in follow_up.first if e.crash and id(e.exchange) not in told), key=cost)
+    hit = [e for e in follow_up.first if e.setback == sign and id(e.exchange) not in told]
+    hit.sort(key=cost)
     # No chance makes a request fail on every retry, and pass later.
     failed = [each for each in hit if each.exchange.failure][:_SEVERAL]
     later = await follow_up.attempts(each.case for each in failed)
     answered = [each.case for each in later if not each.exchange.failure]
     if not (hit := [e for e in hit if not e.exchange.failure or e.case in answered]):
         return None
-    what = f"{str(hit[0].crash).rstrip('.')}, on requests that it can also answer"
-    miss = Miss("errors", RETRIED, Strength.PROOF, what, anywhere=True)
+    what = "requests are refused with a 4xx error, and then accepted when they are sent again"
+    if sign == RETRIED:
+        error = str(hit[0].exchange.first_failure).rstrip(".")
+        what = f"{error}, on requests that it can also answer"
+    miss = Miss("errors", sign, Strength.PROOF, what, anywhere=True)
     found = gathered([replace(each, misses=[miss]) for each in hit])
     find_triggers(found, follow_up.first)
     found.misses, found.tries = len(hit), len(follow_up.first)

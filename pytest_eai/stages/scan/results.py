@@ -13,7 +13,7 @@ from pytest_eai.stages.scan.asking import Outcome
 from pytest_eai.stages.scan.causes import cause_of
 from pytest_eai.stages.scan.follow_up import EASY_PROBES, FollowUp, Found
 from pytest_eai.stages.scan.live_reference import LiveReference, ask_reference, retest
-from pytest_eai.stages.scan.misses import MISPLACED
+from pytest_eai.stages.scan.misses import MISPLACED, REFUSED_ONCE, RETRIED
 from pytest_eai.stages.scan.probes import framing
 from pytest_eai.stages.scan.rounds import FirstRound
 from pytest_eai.stages.scan.shapes import DRAWN
@@ -30,10 +30,10 @@ async def follow_up_on(first: FirstRound) -> tuple[FollowUp, list[Found]]:
     await follow_up.run()
     steady = [each for each in follow_up.found if each.repeatable]
     found = [*steady, *await rates.intermittent(follow_up)]
-    found += filter(None, [load, await rates.passing_errors(follow_up)])
+    passing = [await rates.passing_errors(follow_up, sign) for sign in (RETRIED, REFUSED_ONCE)]
+    found += filter(None, [load, *passing])
     follow_up.has_broken_down = bool(found) and await experiments.has_broken_down(follow_up)
     await asyncio.gather(*(experiments.check_triggers(follow_up, f) for f in found if f.explains))
-    found += rates.passing_refusals(follow_up.first)
     found += framing.findings(follow_up.first, first.asker) if first.runs(framing.PROBE) else ()
     return follow_up, [*found, *rates.uneven(follow_up.first), *rates.split_counts(first.same)]
 

@@ -30,6 +30,17 @@ def test_errors_that_a_retry_hides_fail_though_they_hit_only_one_kind_of_request
     assert "grammar" in parts_named(text)
 
 
+def test_refusals_that_a_retry_hides_fail_though_they_hit_only_one_kind_of_request():
+    text = only_note(when(every(2, p.named_choice), p.refuses("No.")), "tool choice", TEXT)
+    assert ids_in(text)[0].startswith("errors/passing-refusals")
+
+
+def test_errors_are_put_down_to_a_replica_only_if_their_headers_name_one():
+    # Each error lacks the model's name, which every reply has.
+    fails_to_parse = when(p.both(p.calls, p.rate(0.4)), p.refuses("error parsing tool call", 500))
+    assert parts_named(only_note(fails_to_parse, CALLS)) == {"parser", "gateway"}
+
+
 def test_errors_that_hit_any_request_point_to_a_replica():
     assert "replica" in parts_named(only_note(when(every(5, is_dictated), crashes), CALLS, TEXT))
 

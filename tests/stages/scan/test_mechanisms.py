@@ -316,6 +316,19 @@ def test_changed_json_is_put_down_to_the_grammar_only_if_it_needs_a_schema(needs
     assert parts_named(only_note(fault, DRAWN)) == {part, "gateway"}
 
 
+def test_json_that_is_lost_only_unstreamed_is_not_put_down_to_the_grammar():
+    fault = when(p.both(p.has_schema, p.unless(p.streamed)), p.rewrites_content(lambda _: ""))
+    assert parts_named(only_note(fault, "response format")) == {"parser", "gateway"}
+
+
+def test_json_mode_must_give_an_object():
+    def is_json_mode(x):
+        return p.has_schema(x) and not x.schema
+
+    fault = when(is_json_mode, p.rewrites_content(lambda text: f"[{text}]"))
+    assert ids_in(only_note(fault, "response format"))[0].endswith("with-json-mode")
+
+
 def test_one_broken_parser_is_one_note():
     def broken(x):
         (p.unparsed("content") if p.several_calls(x) else p.rewrites_arguments(lambda t: t[:-1]))(x)

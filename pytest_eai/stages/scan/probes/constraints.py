@@ -151,7 +151,7 @@ def _inspect_json(reply: Reply, schema: JsonObject | None) -> Miss | None:
         what = f"the JSON runs on to the output limit: {quoted(reply.content[-60:])}"
         miss = Miss("structured-output", "endless", Strength.SLIP, what)
         return miss if reply.content.strip() else None
-    if found := broken_format(reply, schema):
+    if found := broken_format(reply, schema or {"type": "object"}):
         return Miss.of(found, Strength.PROOF)
     value = json.loads(reply.content)
     text = json.dumps(value, ensure_ascii=False)

@@ -175,7 +175,8 @@ class Cached(Case):
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         fact, conversation = codes(), asker.conversation(self.shape, codes)
-        conversation.mark = lambda part: f" {prompts.FACT}{fact}." if "middle" in part else ""
+        where = "first quarter" if "place" in self.shape else "middle"
+        conversation.mark = lambda part: f" {prompts.FACT}{fact}." if where in part else ""
         cold = conversation.question(prompts.RECALL_QUESTION)
         exchange, reply = await asker.ask(cold)
         if fact not in reply.content:
@@ -188,7 +189,7 @@ class Cached(Case):
         detail = "a long prefix gives the same answer cold, cached and after other prompts"
         found = _forgotten(again, fact, "when it is cached")
         if not found and self.length < DEAR:
-            fact = codes()  # now only the first half is a hit
+            fact = codes()  # now only the start is a hit
             exchange, again = await asker.ask(conversation.question(prompts.RECALL_QUESTION))
             found = _forgotten(again, fact, "when its start is cached")
         return Outcome(self, exchange, found, detail)
