@@ -6,6 +6,7 @@ from benchmarks.incidents.faults import (
     blind_fresh,
     blind_last,
     blind_late,
+    blind_latest,
     blind_more,
     blind_rare,
     blind_recent,
@@ -48,6 +49,7 @@ SETS = {
             *blind_late.LATE,
             *blind_recent.RECENT,
             *blind_fresh.FRESH,
+            *blind_latest.LATEST,
         )
     },
     "unseen": {"unseen": unseen.UNSEEN},
