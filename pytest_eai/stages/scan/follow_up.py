@@ -14,7 +14,15 @@ from pytest_eai.stages.scan.blame import Facts, Rule, Shows, blame
 from pytest_eai.stages.scan.causes import Cause
 from pytest_eai.stages.scan.changes import traits
 from pytest_eai.stages.scan.client import NoReply
-from pytest_eai.stages.scan.misses import MISPLACED, REFUSED, REFUSED_ONCE, RETRIED, Miss, Strength
+from pytest_eai.stages.scan.misses import (
+    BREAKS,
+    MISPLACED,
+    REFUSED,
+    REFUSED_ONCE,
+    RETRIED,
+    Miss,
+    Strength,
+)
 from pytest_eai.stages.scan.shapes import DRAWN, RARE_VALUES, is_optional
 
 EASY_PROBES = ("request parts", "dictated calls", "copied text")  # they show how able a model is
@@ -93,6 +101,7 @@ class FollowUp:
         self.missed: list[Outcome] = []  # one for each miss of a first try
         self.explained: set[Outcome] = set()
         self.found: list[Found] = []
+        self.harmful: set[str] = set()  # the cases that the server has failed on, as their repr
         self.has_broken_down = False  # requests that passed at first now fail
         self._retries: dict[tuple[int, int], asyncio.Task[Outcome | None]] = {}
         self._unsteady: set[str] = set()  # signs that a request showed once, and then did not
@@ -101,8 +110,13 @@ class FollowUp:
 
     def _add(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
-            self.first.append(outcome)
+            self.first.append(self._noted(outcome))
             self.missed += [replace(outcome, misses=[miss]) for miss in outcome.misses]
+
+    def _noted(self, outcome: Outcome) -> Outcome:
+        if outcome.setback == RETRIED or any(miss.sign in BREAKS for miss in outcome.misses):
+            self.harmful.add(repr(outcome.case))
+        return outcome
 
     @property
     def has_budget(self) -> bool:
@@ -116,7 +130,7 @@ class FollowUp:
         self, case: Case, asker: Asker | None = None, turn: int | None = None
     ) -> Outcome | None:
         with suppress(NoReply, Untested, Unmeasured):
-            return await (asker or self.asker).attempt(case, turn)
+            return self._noted(await (asker or self.asker).attempt(case, turn))
         return None
 
     async def attempts(self, cases: Iterable[Case]) -> list[Outcome]:

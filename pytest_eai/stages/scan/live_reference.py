@@ -14,7 +14,7 @@ from pytest_eai.stages.scan import rates
 from pytest_eai.stages.scan.asking import DEAR, Case, Outcome
 from pytest_eai.stages.scan.blame import is_stray
 from pytest_eai.stages.scan.follow_up import FollowUp, Found, cost
-from pytest_eai.stages.scan.misses import BREAKS, Miss, Strength
+from pytest_eai.stages.scan.misses import Miss, Strength
 from pytest_eai.stages.scan.rates import ALPHA, excess_p_value
 from pytest_eai.stages.scan.scope import ABOUT_AS_LONG
 
@@ -42,9 +42,7 @@ class LiveReference:
         # Nothing tells which request it was that an endpoint never recovered from.
         is_down = endpoint.has_broken_down or endpoint.asker.client.was_stopped
         self._left = 0 if is_down else MOST_TRIES
-        crashed = [e for e in endpoint.missed if e.miss.sign in BREAKS]
-        crashed += [e for f in endpoint.found if f.miss.sign in BREAKS for e in f.outcomes]
-        self._harmful = {repr(each.case) for each in crashed}
+        self._harmful = endpoint.harmful
 
     async def attempts(self, cases: Iterable[Case]) -> list[Outcome]:
         allowed = [case for case in cases if repr(case) not in self._harmful][: self._left]
@@ -204,6 +202,9 @@ class _PooledContest(_Contest):
         super().__init__(missed, endpoint, reference)
         here = {repr(each.case) for each in endpoint.missed}
         there = {id(each.exchange) for each in reference.missed if repr(each.case) not in here}
+        miss = self._found.miss
+        what = f"replies go wrong in several ways. In one, {miss.what}"
+        self._found.miss = replace(miss, what=what)
         self._exposed = endpoint.first
         self._ours = [len(self._found.outcomes), len(endpoint.first)]
         self._theirs = [len(there), len(reference.first)]

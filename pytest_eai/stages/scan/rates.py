@@ -16,6 +16,7 @@ from pytest_eai.stages.scan.blame import STRAYS_AS_PROOFS, STRAYS_TO_FAIL
 from pytest_eai.stages.scan.follow_up import FollowUp, Found, cost
 from pytest_eai.stages.scan.misses import RETRIED, Miss, Strength
 from pytest_eai.stages.scan.probes.counts import HOSTS_DIFFER
+from pytest_eai.stages.scan.shapes import RARE_FEATURES
 from pytest_eai.stats.distributions import at_least
 
 EVERY_REPLY = "every reply"
@@ -212,9 +213,9 @@ async def passing_errors(follow_up: FollowUp, sign: str) -> Found | None:
     told = {id(each.exchange) for each in follow_up.explained if each.miss.code == "errors"}
     hit = [e for e in follow_up.first if e.setback == sign and id(e.exchange) not in told]
     hit.sort(key=cost)
-    # No chance makes a request fail on every retry, and pass later.
-    failed = [each for each in hit if each.exchange.failure][:_SEVERAL]
-    later = await follow_up.attempts(each.case for each in failed)
+    # No chance makes a request fail on several retries, and pass later.
+    failed = [e for e in hit if e.exchange.failure and e.exchange.broken_draws >= _SEVERAL]
+    later = await follow_up.attempts(each.case for each in failed[:_SEVERAL])
     answered = [each.case for each in later if not each.exchange.failure]
     if not (hit := [e for e in hit if not e.exchange.failure or e.case in answered]):
         return None
@@ -222,19 +223,23 @@ async def passing_errors(follow_up: FollowUp, sign: str) -> Found | None:
     if sign == RETRIED:
         error = str(hit[0].exchange.first_failure).rstrip(".")
         what = f"{error}, on requests that it can also answer"
-    miss = Miss("errors", sign, Strength.PROOF, what, anywhere=True)
+    is_rare = all(each.case.has_any(RARE_FEATURES) for each in hit)
+    miss = Miss("errors", sign, Strength.PROOF, what, rare=is_rare, anywhere=True)
     found = gathered([replace(each, misses=[miss]) for each in hit])
     find_triggers(found, follow_up.first)
     found.misses, found.tries = len(hit), len(follow_up.first)
-    if len(answered) > 1 or at_least(found.misses, found.tries, _PASSING_ERRORS) < ALPHA:
+    if len(answered) > 1:
         return found
-    # A fault of one kind of request is rare among all, so those that it hit are asked again.
+    # One restart breaks all that is in flight, so the error must come again. And a fault of one
+    # kind of request is rare among all, so those that it hit are the ones to ask.
+    are_many = at_least(found.misses, found.tries, _PASSING_ERRORS) < ALPHA
     cheap = [each.case for each in hit if each.case.is_cheap]
     found.misses = found.tries = 0
     async for _ in _topped_up(follow_up, found, cheap, _CRASH_TOP_UPS if cheap else ()):
-        if found.misses and at_least(found.misses, found.tries, _PASSING_ERRORS) < ALPHA:
+        is_often = found.misses and at_least(found.misses, found.tries, _PASSING_ERRORS) < ALPHA
+        if is_often or (are_many and found.misses >= _SEVERAL):
             return found
-        if found.misses <= 2 * _PASSING_ERRORS * found.tries:
+        if not are_many and found.misses <= 2 * _PASSING_ERRORS * found.tries:
             break
     return None
 

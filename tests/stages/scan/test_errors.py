@@ -9,7 +9,7 @@ from benchmarks.incidents.exchange import when
 from benchmarks.incidents.scanning import scan
 from benchmarks.incidents.sound import sound
 from benchmarks.incidents.trials import MODEL, parts_named
-from tests.stages.scan.test_mechanisms import CALLS, EQUIVALENT, TEXT, ids_in, only_note
+from tests.stages.scan.test_mechanisms import CALLS, DRAWN, EQUIVALENT, TEXT, ids_in, only_note
 
 crashes = p.refuses("Internal server error", 500)
 
@@ -64,6 +64,49 @@ def test_requests_that_fail_on_every_retry_and_pass_later_fail():
 
     text = only_note(when(is_one_of_two, crashes), TEXT)
     assert ids_in(text) == ["errors/passing-errors/in-few-replies"]
+
+
+def test_one_restart_that_cuts_all_streams_in_flight_leaves_no_mark():
+    streams = itertools.count()
+
+    def is_cut(x):
+        return is_dictated(x) and p.streamed(x) and 5 <= next(streams) < 21
+
+    fault = when(is_cut, lambda x: setattr(x, "reframe", lambda chunks: chunks[:2]))
+    summary = scan(fault, MODEL, 0, probes=[CALLS, TEXT]).summary
+    assert (summary.gate, summary.notes) == ("pass", ())
+
+
+def test_two_stray_errors_do_not_fail_an_endpoint_that_is_given_no_retries():
+    asked = itertools.count()
+    fault = when(lambda x: is_dictated(x) and next(asked) in (9, 50), crashes)
+    assert scan(fault, MODEL, 0, probes=[CALLS, TEXT], retries=0).summary.gate == "pass"
+
+
+@pytest.mark.parametrize(
+    ("trigger", "probe"),
+    [
+        (lambda: every(2, lambda x: "draft-07" in str(x.functions)), EQUIVALENT),
+        (lambda: lambda x: "eot_id" in x.prompt, DRAWN),
+    ],
+    ids=["now and then", "on a text that holds markers"],
+)
+def test_a_crash_on_rare_input_fails_only_beside_a_reference(trigger, probe):
+    summary = scan(when(trigger(), crashes), MODEL, 0, probes=[probe]).summary
+    assert (summary.gate, [note.status for note in summary.notes]) == ("pass", ["warned"])
+    assert "HTTP 500" in only_note(when(trigger(), crashes), probe, reference=sound)
+
+
+def test_the_reference_is_spared_a_request_whose_crash_a_retry_hid():
+    def crashes_once(x):
+        if "BEGIN" in x.prompt and x.memory.setdefault(x.prompt, x) is x:
+            crashes(x)
+        x.reply.content = x.reply.content.upper()
+
+    alone, beside = [], []
+    scan(sound, MODEL, 0, alone.append, probes=[TEXT])
+    assert scan(crashes_once, MODEL, 0, beside.append, probes=[TEXT]).summary.gate == "fail"
+    assert len(beside) == len(alone)
 
 
 def writes_a_quote(x):

@@ -210,6 +210,7 @@ def test_noise_that_shows_in_many_ways_is_counted_together():
         lambda x: "BEGIN" in x.prompt and next(asked) % 12 == 5, lambda x: next(spoilers)(x)
     )
     text = only_note(fault, TEXT, "load", reference=sound)
+    assert text.startswith("Replies go wrong in several ways")
     assert re.search(r"At the reference it happened in 0 of \d+ tries", text)
 
 

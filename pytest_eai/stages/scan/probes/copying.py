@@ -50,7 +50,8 @@ class Copy(Case):
 
     def prevailing(self, common: Sequence[Miss], own: Sequence[Miss]) -> Sequence[Miss]:
         if kind := self._rare:
-            return [replace(miss, subject=kind, rare=True) for miss in own]
+            errors = [miss for miss in common if miss.code == "errors"]
+            return [replace(miss, subject=kind, rare=True) for miss in own or errors]
         return common or own
 
     def _misses(self, reply: Reply, lines: Sequence[str]) -> Iterator[Miss | None]:
