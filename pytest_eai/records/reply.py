@@ -61,6 +61,7 @@ Quirk = Literal[
     "arguments-not-text",
     "blank-arguments",
     "early-finish",
+    "bare-tag",
 ]
 
 

@@ -98,7 +98,10 @@ _BY_SYMPTOM = {
     ),
     "token-leak": Cause("the chat template's special tokens, or the parser"),
     **{f"token-leak/{sign}": _REASONING for sign in ("markup", "inline-reasoning", "text-before")},
-    "token-leak/tagged-thought": _REASONING._replace(remedy=remedy_for("token-leak", "markup")),
+    **dict.fromkeys(
+        ("token-leak/tagged-thought", "token-leak/bare-tag"),
+        _REASONING._replace(remedy=remedy_for("token-leak", "markup")),
+    ),
     "garbled-output/thought-twice": _REASONING._replace(remedy=TEXT.remedy),
     **{f"{code}/stop": STOP for code in ("token-leak", "garbled-output", "empty-answer")},
     "structured-output": _GRAMMAR,

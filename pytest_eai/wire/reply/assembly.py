@@ -162,7 +162,10 @@ class Assembly:
         thought = (reasoning + inline).rstrip()
         is_left = not (calls or cut) and (not content.strip() or thought.endswith((">", "}")))
         texts = [content, *(call.name for call in calls), thought if is_left else ""]
-        late: list[Quirk] = [] if self._kept_at_finish in (None, self.kept) else ["early-finish"]
+        seen: dict[Quirk, bool] = {
+            "early-finish": self._kept_at_finish not in (None, self.kept),
+            "bare-tag": content != sent and not inline.strip(),
+        }
         return Reply(
             content=content,
             reasoning=reasoning,
@@ -171,7 +174,7 @@ class Assembly:
             inline_reasoning=bool(inline.strip()),
             tool_calls=calls,
             calls_share_index=self._calls.share_an_index,
-            quirks=tuple(sorted([*self._calls.quirks, *self.quirks, *late])),
+            quirks=tuple(sorted([*self._calls.quirks, *self.quirks, *filter(seen.get, seen)])),
             finish_reason=self.finish_reason,
             usage=usage,
             cut=cut,

@@ -84,3 +84,10 @@ def test_numbers_and_fields_that_a_standard_client_goes_by_are_checked():
     summary = scan(fault, MODEL, 0, sound, probes=["reply format", "copied text"]).summary
     found = {f.sign: f.status for probe in summary.probes for f in probe.findings}
     assert found == dict.fromkeys(signs, "failed")
+
+
+@pytest.mark.parametrize("tags", ["</think>", "<think>\n\n</think>\n\n"])
+def test_think_tags_that_our_client_takes_off_an_answer_are_still_found(tags):
+    fault = when(lambda x: not x.reply.reasoning, p.rewrites_content(lambda text: tags + text))
+    summary = scan(fault, MODEL, 0, sound, probes=["reply format", "copied text"]).summary
+    assert (summary.gate, [note.code for note in summary.notes]) == ("fail", ["token-leak"])

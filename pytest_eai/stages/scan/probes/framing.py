@@ -31,6 +31,7 @@ _WORDS: dict[str, tuple[NoteCode, str]] = {
     "early-finish": ("garbled-output", "a stream goes on after its finish reason"),
     "no-finish": ("garbled-output", "the reply has no finish reason, so a cut would not show"),
     "tagged-thought": ("token-leak", "the reasoning arrives with the tag that opens or ends it"),
+    "bare-tag": ("token-leak", "the answer opens with a think tag that holds no reasoning"),
     "unshown": ("short-reasoning", "reasoning is counted but does not arrive, as it mostly does"),
 }
 
