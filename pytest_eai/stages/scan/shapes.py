@@ -27,7 +27,7 @@ STRETCHES = {
     "mute": ("after an empty user message", "uA"),
     "thought": ("after a turn with only reasoning", "Ut"),
     "drafted": ("after an answer that opens with its reasoning", "UD"),
-    "blank_call": ("after a call with blank arguments", "UcA"),
+    "bare_call": ("after a call with no arguments", "UcA"),
     "null_call": ("after a call whose arguments are null", "UnA"),
     "reminded": ("after a system message that follows a result", "UCSA"),
     "unanswered": ("after a call that got no result", "UX"),
@@ -401,7 +401,7 @@ class Conversation:
             else:
                 count = 5 if letter == "P" else 1
                 ids = [f"{name.replace('_', '')[:7]:0<8}{n}" for n in range(count)]
-                arguments = {"c": "", "n": "null"}.get(letter, '{"topic": "office hours"}')
+                arguments = {"c": "{}", "n": "null"}.get(letter, '{"topic": "office hours"}')
                 function = {"name": "lookup", "arguments": arguments}
                 calls = [{"id": each, "type": "function", "function": function} for each in ids]
                 turns.append({"role": role, "content": None, "tool_calls": calls})

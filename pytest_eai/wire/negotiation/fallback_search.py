@@ -74,7 +74,7 @@ class _Search:
     def _may_pass(self, refusal: RequestError) -> bool:
         """A gateway's hiccup must cause no fallback, which holds for the whole run, and must not
         stand as the endpoint's word on a request."""
-        if refusal.size is not None or self._has_known_cause(refusal):
+        if refusal.size is not None or (self._variants.prompt.tools and self._wanted.tools_refused):
             return False
         return refusal.suspects == "stream" or (refusal.suspects == "all" and not self._negotiating)
 

@@ -109,6 +109,13 @@ def test_the_reference_is_spared_a_request_whose_crash_a_retry_hid():
     assert len(beside) == len(alone)
 
 
+def test_one_refusal_of_a_request_with_an_odd_past_call_does_not_stand():
+    once = itertools.count()
+    fault = when(lambda x: "'null'" in str(x.past_calls) and not next(once), p.refuses("No."))
+    summary = scan(fault, MODEL, 0, sound, probes=[EQUIVALENT]).summary
+    assert (summary.gate, summary.notes) == ("pass", ())
+
+
 def writes_a_quote(x):
     return any("it's" in call.arguments for call in x.reply.calls)
 

@@ -204,7 +204,8 @@ async def test_broken_arguments_stay_broken_and_their_replay_is_wrong(parts):
         replay = await ask(server, [*QUESTION, reply.as_message()], [tool()])
     [broken] = reply.tool_calls
     assert (broken.arguments, broken.parsed_arguments()) == ("".join(parts), None)
-    assert (verdict(replay), len(server.requests)) == (("wrong", "tool-arguments"), 2)
+    assert verdict(replay) == ("wrong", "tool-arguments")
+    assert len(server.requests) == 4  # the refusal has to show twice more, and nothing is varied
 
 
 async def test_types_are_never_coerced():
