@@ -11,6 +11,8 @@ from benchmarks.incidents.sound import sound
 from benchmarks.incidents.trials import MODEL, parts_named
 from tests.stages.scan.test_mechanisms import CALLS, DRAWN, EQUIVALENT, TEXT, ids_in, only_note
 
+pytestmark = pytest.mark.slow
+
 crashes = p.refuses("Internal server error", 500)
 
 
