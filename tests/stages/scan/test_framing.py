@@ -73,6 +73,7 @@ def in_choices(change):
     return lambda x: setattr(x, "reframe", reframe)
 
 
+@pytest.mark.slow
 def test_numbers_and_fields_that_a_standard_client_goes_by_are_checked():
     fault = all_of(
         in_streamed_calls(lambda call: call.update(index=call["index"] + 1, type=None)),
@@ -87,6 +88,7 @@ def test_numbers_and_fields_that_a_standard_client_goes_by_are_checked():
 
 
 @pytest.mark.parametrize("tags", ["</think>", "<think>\n\n</think>\n\n"])
+@pytest.mark.slow
 def test_think_tags_that_our_client_takes_off_an_answer_are_still_found(tags):
     fault = when(lambda x: not x.reply.reasoning, p.rewrites_content(lambda text: tags + text))
     summary = scan(fault, MODEL, 0, sound, probes=["reply format", "copied text"]).summary

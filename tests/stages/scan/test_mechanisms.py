@@ -194,6 +194,7 @@ def test_an_endpoint_that_broke_down_is_said_to_have_and_the_reference_is_spared
     assert len(beside) == len(alone)
 
 
+@pytest.mark.slow
 def test_noise_that_shows_in_many_ways_is_counted_together():
     spoilers = itertools.cycle(
         (
@@ -309,6 +310,7 @@ def test_a_cache_of_replies_that_goes_by_the_last_question_is_not_ruled_out():
 
 
 @pytest.mark.parametrize(("needs_a_schema", "part"), [(True, "grammar"), (False, "parser")])
+@pytest.mark.slow
 def test_changed_json_is_put_down_to_the_grammar_only_if_it_needs_a_schema(needs_a_schema, part):
     def is_hit(x):
         return x.reply.content.startswith('{"') and (p.has_schema(x) or not needs_a_schema)
@@ -429,6 +431,7 @@ def test_what_sound_grammars_get_wrong_costs_no_more_requests_unless_it_is_new()
     assert requests(drops_keyword, drops_keyword) == requests(sound, None)
 
 
+@pytest.mark.slow
 def test_a_narrowed_scan_does_not_blame_the_server_for_a_weak_model():
     runs_on = when(p.has_schema, lambda x: p.says(x, '{"a": "' + p.rubbish(x, 40_000)))
     weak = slipping(runs_on, 0, fixed=False, share=0.6)
