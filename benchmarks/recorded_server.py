@@ -15,6 +15,8 @@ from pytest_eai.records.values import JsonObject, digest
 
 Start = Callable[[], AbstractContextManager[tuple[str, str]]]  # gives a base URL and a model
 
+_ASKING: dict[tuple[str, str], threading.Lock] = {}
+
 
 class Recording:
     """A deployment's responses, kept in a folder. Its server starts only when one is missing."""
@@ -34,9 +36,10 @@ class Recording:
         with self._starting:
             self._server = self._server or self._servers.enter_context(self._start())
         url, model = self._server
-        given = httpx.post(
-            f"{url}/chat/completions", json=body | {"model": model}, timeout=None, trust_env=False
-        )
+        # Two sides of one server ask alike. In turn, the second finds its prompt in the cache.
+        with _ASKING.setdefault((url, digest(body)), threading.Lock()):
+            route, sent = f"{url}/chat/completions", body | {"model": model}
+            given = httpx.post(route, json=sent, timeout=None, trust_env=False)
         response = given.status_code, given.headers["content-type"], given.text
         if not given.is_server_error:
             path.write_text(json.dumps([body, *response]), encoding="utf-8")
