@@ -29,7 +29,7 @@ from pytest_eai.stages.scan.scope import covers, is_intermittent
 from pytest_eai.stages.scan.verdict import judge_scan
 from pytest_eai.store.store import Store
 from pytest_eai.wire.examples import Examples
-from pytest_eai.wire.request import Prompt, asked_output
+from pytest_eai.wire.request import NULL, Prompt, asked_output
 
 _ASK = "{}.ask(messages, **fields)"
 _OWN, _THEIRS = _ASK.format("eai_endpoint"), _ASK.format("eai_reference")
@@ -37,7 +37,7 @@ _CALLS = "[(call.name, call.parsed_arguments()) for call in reply.tool_calls]"
 _MOST_TRIES = 200
 _OF_MANY_REQUESTS = (
     *("cross-talk", "uneven-fleet", "cache", "rate", "effort"),
-    *("passing-errors", "passing-refusals"),
+    *("passing-errors", "passing-refusals", "unapplied"),
 )
 # For the faults that no single reply shows, by code or by sign.
 _SEVERAL_REPLIES = {
@@ -280,7 +280,7 @@ def _fields(request: JsonObject, settings: Settings) -> JsonObject:
     usual = Prompt(Endpoint("", "", request["model"]), request["messages"], tools).body(settings)
     fields: JsonObject = {"tools": list(tools)} if tools else {}
     for name in dict.fromkeys([*request, *usual]):
-        value = request.get(name)
+        value = NULL if request.get(name, NULL) is None else request.get(name)
         is_given = name in ("messages", "tools", "stream_options") or HIDDEN in json.dumps(value)
         if not is_given and (name == "stream" or value != usual.get(name)):
             fields["max_tokens" if name == settings.output_field else name] = value

@@ -159,6 +159,8 @@ class Link:
 class Slot(Pacer):
     """One attempt's or probe's place among the endpoint's requests in flight."""
 
+    has_found_the_model = True
+
     def __init__(self, link: Link, reservation: Reservation, prompt: int) -> None:
         self._link = link
         self._reservation = reservation

@@ -1,4 +1,4 @@
-"""What constrained decoding and `stop` make of the reply that a model means to give."""
+"""What constrained decoding, penalties and `stop` make of the reply that a model means to give."""
 
 import json
 import re
@@ -14,6 +14,7 @@ from pytest_eai.records.values import JsonObject
 
 _SAMPLES: JsonObject = {"integer": 1, "number": 1.5, "boolean": True, "null": None}
 _DEEPEST = 8
+_STRONG = 1.5  # a penalty or a bias, under which no word comes twice in a row
 _LIMITS = {
     *("pattern", "minLength", "maxLength", "minimum", "maximum", "multipleOf"),
     *("exclusiveMinimum", "exclusiveMaximum", "not", "if", "minItems", "contains"),
@@ -32,11 +33,16 @@ def instance(schema: object, text: str, root: object = None, depth: int = 0) -> 
     if "const" in schema or schema.get("enum"):
         return schema["const"] if "const" in schema else schema["enum"][0]
     if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
-        return instance(options[0], text, root, depth + 1)
+        beside = {key: schema[key] for key in ("type", "properties") if key in schema}
+        option = beside | options[0] if isinstance(options[0], dict) else options[0]
+        return instance(option, text, root, depth + 1)
     kind = schema.get("type", "object" if "properties" in schema else "string")
     kind = kind[0] if isinstance(kind, list) else kind
     if kind == "object":
         properties = schema.get("properties") or {}
+        if schema.get("minProperties") and not properties:
+            name = instance(schema.get("propertyNames", {}), text)
+            properties = {name: schema.get("additionalProperties", {})}
         return {name: instance(each, text, root, depth + 1) for name, each in properties.items()}
     value = _SAMPLES.get(kind, text)
     if kind == "array":
@@ -85,6 +91,11 @@ def constrained(meant: Rehearsal, body: JsonObject) -> Rehearsal:
         own = ToolCall("", "", meant.content).parsed_arguments()
         if not own or violation(own, schema or {}):  # a grammar leaves alone what fits it
             meant = Rehearsal(json.dumps(value, ensure_ascii=False))
+    penalty = max(body.get("frequency_penalty") or 0, body.get("repetition_penalty") or 0)
+    if penalty >= _STRONG or any(
+        bias >= _STRONG for bias in (body.get("logit_bias") or {}).values()
+    ):
+        meant = replace(meant, content=re.sub(r"\b(\w+)(?: \1\b)+", r"\1", meant.content))
     stops = body.get("stop") or []
     for stop in [stops] if isinstance(stops, str) else filter(None, stops):
         meant = replace(meant, content=meant.content.partition(stop)[0])

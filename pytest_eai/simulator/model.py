@@ -116,7 +116,7 @@ class SimulatedModel:
     def _samples(self, request: ChatRequest) -> bool:
         get = request.body.get
         is_greedy = get("temperature") == 0 or (get("top_p") or 1) < 0.01
-        is_greedy |= 1 in (get("top_k"), get("min_p"))
+        is_greedy |= 1 in (get("top_k"), get("min_p")) or get("seed") is not None
         return not self.deployment.cached and (not is_greedy or self.deployment.hidden_sampling > 0)
 
     def _write(

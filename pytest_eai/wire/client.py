@@ -87,7 +87,11 @@ class Client:
         """What a refusal means for this request, where its words alone do not tell."""
         # A router that has no provider for images says so with a 404.
         is_unrouted = prompt.has_images and trouble.cause == "not-found"
-        if is_unrouted or _may_meet_every_request(trouble):
+        if (
+            is_unrouted
+            or self._sender.may_be_misrouted(trouble)
+            or _may_meet_every_request(trouble)
+        ):
             return await self._checked(trouble)
         if trouble.size is not None and "max_tokens" in prompt.overrides:
             if trouble.size.prompt_tokens and not trouble.size.prompt_overflows:

@@ -14,6 +14,7 @@ from pytest_eai.records.values import JsonObject, digest
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
 OUTPUT_FIELDS = ("max_tokens", "max_completion_tokens")
 TASK_FIELDS = ("response_format", "tool_choice", "stop")  # part of what is asked, not settings
+NULL = "<null>"  # as an override, it sends JSON's null, where None removes the field
 
 _NAME_CHARS = 64
 _NOT_IN_A_NAME = re.compile("[^a-zA-Z0-9_-]")
@@ -113,7 +114,7 @@ class Prompt:
             given = {**self._endpoint.extra_body, **overrides}
             if "stream_options" not in given:
                 body["stream_options"] = {"include_usage": True}
-        return body
+        return {name: None if value == NULL else value for name, value in body.items()}
 
     def _overrides(self, settings: Settings) -> JsonObject:
         overrides = dict(self.overrides)

@@ -16,11 +16,13 @@ from pytest_eai.diagnosis.reply_faults import (
     reasoning_in_answer,
     reply_fault,
 )
+from pytest_eai.records.images import prompt_tokens
 from pytest_eai.records.reply import Exchange, Failure, Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject, digest
 from pytest_eai.stages.scan import misses, prompts
 from pytest_eai.stages.scan.client import NoReply, ProbeClient, Question
 from pytest_eai.stages.scan.misses import BREAKS, Miss, Strength, quoted
+from pytest_eai.stages.scan.prompts import STRING
 from pytest_eai.stages.scan.rewrites import REWRITES
 from pytest_eai.stages.scan.shapes import (
     DEMANDING,
@@ -42,7 +44,6 @@ Codes = Callable[[], str]  # gives a new one at each call
 
 HEEDS_SWITCH = "the template's switch"  # a measure: 1 if it turns thinking off, 0 if another must
 DEAR = 4000  # tokens of prompt, which are too many to send often
-_TEXT = {"type": "string"}
 _LETTERS = "BCDFGHJKMNPQRSTVWXZ"
 _SHORTEST_LONG = 250
 _HELD_BACK = 16  # tokens of its window that a server may leave unused
@@ -71,7 +72,7 @@ class Refused(Exception):
 class Value(NamedTuple):
     kind: str
     value: Any
-    schema: JsonObject = _TEXT
+    schema: JsonObject = STRING
     is_hard: bool = False  # a sound model may get it wrong
 
 
@@ -179,7 +180,7 @@ class Case(ABC):
         """Says whether a sound endpoint may refuse it."""
         has_optional = any(is_optional(*each) for each in self.shape.items())
         # A filter may refuse any text, but no server may crash on an everyday one.
-        is_plain = all(each.schema == _TEXT and not each.is_hard for each in self.given)
+        is_plain = all(each.schema == STRING and not each.is_hard for each in self.given)
         has_odd = bool(self.given) and not (is_plain and miss.sign in BREAKS)
         return self.may_be_refused or has_odd or miss.rare or has_optional
 
@@ -226,7 +227,8 @@ class Outcome:
         failure = self.exchange.first_failure
         if failure and failure.cause in BREAKS and failure.status in _CRASH_STATUSES:
             return None if "overloaded" in failure.excerpt.lower() else misses.RETRIED
-        return misses.REFUSED_ONCE if self.exchange.passing_refusals else None
+        is_refused = self.exchange.passing_refusals or (failure and failure.cause == "not-found")
+        return misses.REFUSED_ONCE if is_refused else None
 
     def showing(self, miss: Miss) -> Miss | None:
         return next((each for each in self.misses if each.key == miss.key), None)
@@ -317,7 +319,7 @@ class Asker:
         try:
             exchange = await self.client.ask(question)
         except NoReply as no_reply:
-            if not (question.exact and no_reply.exchange and no_reply.may_be_this_request):
+            if not (no_reply.exchange and no_reply.may_be_this_request):
                 raise
             exchange = no_reply.exchange
         if exchange.failure:
@@ -351,6 +353,7 @@ class Asker:
         # What the API has no word for is left out, so that the rest of the case is still asked.
         unsaid = {"stop": "stop" in api.lacking, "limit": api.needs_output_limit}
         unsaid |= dict.fromkeys((*REWRITES, *STRETCHES), self.client.endpoint.api != "chat")
+        unsaid["insisted"] |= not self.client.is_refused_streaming
         has_no_effort = self.client.settings.reasoning_effort is None
         unsaid["thinking"] = has_no_effort and case.shape.get("thinking") in EFFORTS
         if left_out := {name: "" for name in case.shape if unsaid.get(name)}:
@@ -364,7 +367,7 @@ class Asker:
             outcome = await case.run(self, self._codes(case, turn))
         except Refused as refused:
             outcome = Outcome(case, refused.exchange)
-            common = [self._refusal(case, refused.failure)]
+            common = [self._refusal(case, refused)]
         else:
             common = self._common_misses(outcome.exchange)
         found = case.prevailing([replace(miss, anywhere=True) for miss in common], outcome.misses)
@@ -430,20 +433,20 @@ class Asker:
         miss = Miss.of(found, Strength.PROOF, anywhere=True)
         return replace(miss, may_be_sound=not self.client.profile.expects_reasoning)
 
-    def _refusal(self, case: Case, failure: Failure) -> Miss:
+    def _refusal(self, case: Case, refused: Refused) -> Miss:
+        failure, request = refused.failure, refused.exchange.request
         what = str(failure).rstrip(".")
+        size = case.length or prompt_tokens([request.get("messages"), request.get("tools")])
+        is_too_long = size > self.needed_tokens
         if failure.cause == "context-limit":
-            tokens = case.length or None
-            return misses.small_window(
-                what, tokens, may_be_sound=(tokens or 0) > self.needed_tokens
-            )
+            return misses.small_window(what, case.length or None, may_be_sound=is_too_long)
         if failure.cause == "tool-choice":  # it rests on what the model wrote, so it takes tries
             return Miss("errors", misses.REFUSED, Strength.PROOF, what)
         if failure.cause == "tool-arguments":
             return Miss("tool-arguments", "not-json", Strength.HINT, what)
-        return Miss(
-            "errors", failure.cause, Strength.PROOF, what, certain=failure.cause.endswith("refused")
-        )
+        miss = Miss("errors", failure.cause, Strength.PROOF, what)
+        is_unowed = is_too_long and case.is_basic and bool(case.length)
+        return replace(miss, certain=failure.cause.endswith("refused"), may_be_sound=is_unowed)
 
 
 def _twin(question: Question, again: str, codes: Codes) -> Question:
@@ -454,6 +457,12 @@ def _twin(question: Question, again: str, codes: Codes) -> Question:
         return replace(question, tools=other(question.tools))
     if again == "history":
         return replace(question, messages=[*other(question.messages[:-1]), question.messages[-1]])
+    if again == "longer":
+        turn = [*prompts.said(f"Note {codes()}."), {"role": "assistant", "content": "Noted."}]
+        first, *rest = question.messages
+        return replace(question, messages=[first, *turn, *rest])
+    if again == "mode":
+        return replace(question, streamed=not question.streamed)
     if again == "on":
         fields = re.sub(r"\d{4}\b", "0000", json.dumps(question.overrides, ensure_ascii=False))
         return replace(question, overrides=json.loads(fields))

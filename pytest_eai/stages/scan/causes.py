@@ -7,8 +7,16 @@ from typing import NamedTuple
 from pytest_eai.records.faults import KERNELS, TEMPLATE, remedy_for
 from pytest_eai.stages.scan import scope
 from pytest_eai.stages.scan.misses import BREAKS, REFUSED, REFUSED_ONCE, RETRIED
-from pytest_eai.stages.scan.rewrites import ENDS, FIELDS, QUOTING, SELDOM, SPELLINGS
-from pytest_eai.stages.scan.shapes import CONSTRAINED, FEATURES, IN_A_CALL, STRETCHES, WORDS
+from pytest_eai.stages.scan.rewrites import BEGUN, ENDS, FIELDS, QUOTING, SELDOM, SPELLINGS
+from pytest_eai.stages.scan.shapes import (
+    CONSTRAINED,
+    FEATURES,
+    IN_A_CALL,
+    IN_A_LONG_REPLY,
+    LOW_LIMIT,
+    STRETCHES,
+    WORDS,
+)
 
 
 class Cause(NamedTuple):
@@ -32,6 +40,10 @@ CACHE_OR_LENGTH = Cause(
 LOAD = Cause(
     "the kernels that run a batch, or a cache that requests share",
     "Check the batch size, speculative decoding and KV transfer.",
+)
+UNBATCHED = Cause(
+    "the kernels for a batch of one, or speculative decoding in the sampler",
+    "Turn speculative decoding and CUDA graphs off in turn, and scan again.",
 )
 NOISE = Cause("the kernels or the sampler", KERNELS)
 AT_RANDOM = Cause(
@@ -79,6 +91,14 @@ TEXT = Cause(
 )
 _REASONING = Cause("the reasoning parser, or a gateway that rewrites replies")
 STOP = Cause("how the sampler or a gateway checks for stop strings")
+_STOP_OR_PARSER = Cause(
+    "how the sampler holds text back for stop strings, or the parser that reads that text",
+    "Update the server, and check that the parsers are the model's own.",
+)
+_FORCED = Cause(
+    "a grammar or a gateway that forces a call",
+    "Check that tool_choice auto is passed on unchanged, and puts the model under no grammar.",
+)
 _BY_SYMPTOM = {
     "tool-markup": _CALL_PARSER,
     "tool-arguments": _CALL_PARSER,
@@ -99,7 +119,7 @@ _BY_SYMPTOM = {
     "token-leak": Cause("the chat template's special tokens, or the parser"),
     **{f"token-leak/{sign}": _REASONING for sign in ("markup", "inline-reasoning", "text-before")},
     **dict.fromkeys(
-        ("token-leak/tagged-thought", "token-leak/bare-tag"),
+        ("token-leak/tagged-thought", "token-leak/bare-tag", "token-leak/thought-again"),
         _REASONING._replace(remedy=remedy_for("token-leak", "markup")),
     ),
     "garbled-output/thought-twice": _REASONING._replace(remedy=TEXT.remedy),
@@ -126,11 +146,11 @@ _PASSING = (RETRIED, REFUSED_ONCE)
 _SEE_THE_LOG = "Look for this request in the server's log, and update the part that fails."
 # The words by which a server's error gives away the part that raised it. The first match counts.
 _IN_AN_ERROR = {
-    "grammar": r"grammar|guided|\bfsm\b|outlines|llguidance|structured.output",
+    "grammar": r"grammar|guided|\bfsm\b|outlines|llguidance|structured.output|\bschemas?\b",
     "chat template": r"template|jinja|\broles?\b",
-    "sampler": r"sampl|logit|probabilit",
+    "sampler": r"sampl|logit|logprob|probabilit|temperature|penalt|\btop.[kp]\b|\bstop[ _]s",
     "cache": r"\bcache|\bkv\b",
-    "kernels": r"cuda|kernel|memory|nccl|tensor|broadcast|attention|triton",
+    "kernels": r"cuda|kernel|memory|nccl|tensor|broadcast|attention|triton|gpu|\bdevice",
     "parser": r"\bpars(e|er|ing)\b|harmony",
 }
 _PARSED = (_CALL_PARSER, _REASONING, _EARLY_GRAMMAR)
@@ -155,10 +175,18 @@ _CONSTRAINING = {CONSTRAINED, *_words("strict", "choice", "format", "keys", "opt
 _CONSTRAINING |= _words("root")
 _SAMPLING = _words("sampling", *(FIELDS.keys() - {"tool_choice", "parallel_tool_calls"}))
 _SAMPLING |= _words(*(name for fields in ENDS for name in fields if "tool" not in name))
+_OF_A_SCHEMA = re.compile("(with )?a schema with ")  # a kind of drawn value
+_STOPPING = _words("stop", "stops")
 _ON_A_HIT = {"on a cached prefix", *_words("again", "prefix", "own")}
 _RENDERED = _words("system", "content", "history", "beside", "ids", "replay", "via", "turns")
 _RENDERED |= _words(*(SPELLINGS.keys() - {"like_names", "bare_tool"}), *QUOTING, "prefill")
-_RENDERED |= _words(*SELDOM, *STRETCHES)
+_RENDERED |= _words(*SELDOM, *STRETCHES, *BEGUN)
+# The features that one part of a server deals with, by what they are called together.
+GROUPS = {
+    "a constraint": _CONSTRAINING,
+    "sampling settings": _SAMPLING,
+    "a system prompt or earlier turns": _RENDERED,
+}
 
 
 def _of_an_error(sign: str, needed: set[str], shown: Collection[Cause], words: str) -> Cause | None:
@@ -168,11 +196,13 @@ def _of_an_error(sign: str, needed: set[str], shown: Collection[Cause], words: s
     is_of_calls = bool(needed & {IN_A_CALL, WORDS["tools:one"]})
     evidence = (
         *((part, re.search(marks, words, re.IGNORECASE)) for part, marks in _IN_AN_ERROR.items()),
-        ("grammar", needed & _CONSTRAINING),
+        ("grammar", needed & _CONSTRAINING or any(map(_OF_A_SCHEMA.match, needed))),
         ("kernels", is_of_size),
         ("cache", is_of_size),
         ("chat template", needed & _RENDERED and WRITING not in shown),
-        ("sampler", needed & _SAMPLING),
+        ("sampler", needed & {*_SAMPLING, *_STOPPING}),
+        ("kernels", IN_A_LONG_REPLY in needed),
+        ("parser", LOW_LIMIT in needed and sign != REFUSED),  # on a reply that was cut
         ("chat template", needed and is_read),
         ("parser", needed and (sign not in _PASSING or is_of_calls)),
     )
@@ -196,10 +226,10 @@ def cause_of(
     usual = _BY_SYMPTOM.get(f"{code}/{sign}") or _BY_SYMPTOM.get(code)
     needed = {each for trigger in needs for each in scope.implied_by(trigger)}
     by_weight = STATE, REPLICA, CACHE, CACHE_OR_LENGTH, BY_PROMPT, BESIDE_GRAMMAR, LOAD, RENDERING
-    first = next((each for each in (*by_weight, TEXT) if each in shown), None)
+    first = next((each for each in (*by_weight, TEXT, UNBATCHED) if each in shown), None)
     is_error = code == "errors" and sign in (*BREAKS, REFUSED, *_PASSING)
     if first and not (is_error and first == LOAD):
-        is_parsed = usual in _PARSED or code == "token-leak"
+        is_parsed = (usual in _PARSED and sign != "changed") or code == "token-leak"
         return _SHARED_PARSER if first == LOAD and is_parsed else first
     # A reply's length is learned from a request before it, which is not what matters then.
     if needed & _ON_A_HIT and WORDS["again:limit"] not in needed:
@@ -211,7 +241,7 @@ def cause_of(
     if usual in (STOP, CACHE) or code not in (*_IN_THE_REPLY, "token-leak", "short-reasoning"):
         return usual
     is_call = usual == _CALL_PARSER
-    if needed & _CONSTRAINING or subject.startswith("a schema with"):
+    if needed & _CONSTRAINING or _OF_A_SCHEMA.match(subject):
         if needed & _MODES:
             return usual if is_call else TEXT
         return _CALL_GRAMMAR if is_call else _EARLY_GRAMMAR
@@ -224,8 +254,12 @@ def cause_of(
         return _TEMPLATE_FIRST if usual in _PARSED else RENDERING
     if sign == "value-lost" and needed & _words("names"):  # the model may never have seen it
         return _TEMPLATE_FIRST
+    if needed & _STOPPING:
+        return _STOP_OR_PARSER
     if needed & _SAMPLING and not is_call:
-        return NOISE
+        return NOISE if usual == NOISE else _SAMPLER._replace(remedy=_SEE_THE_LOG)
+    if sign == "unasked-call" and not subject:  # no parser makes a call of just any text
+        return _FORCED
     if usual == NOISE and (subject or needed & _MODES):
         return TEXT  # no model knows whether it is streamed, and noise hits any text
     return usual

@@ -12,6 +12,8 @@ from pytest_eai.records.settings import Settings
 from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject, digest
 from pytest_eai.stages.base import LiveEndpoint, LiveRun, ProbeRequest, Stopped
 from pytest_eai.stages.scan.misses import BREAKS
+from pytest_eai.stages.scan.prompts import ODD_ARGUMENTS
+from pytest_eai.wire.negotiation.fallbacks import STREAM
 from pytest_eai.wire.request import asked_output
 
 # A run asks for the most. Here, a small model that rambles must not take minutes.
@@ -73,6 +75,10 @@ class ProbeClient:
         """Gives an effort at which the model should reason less than at the negotiated one."""
         lower, highest = self.profile.lower_effort, self.settings.reasoning_effort
         return None if highest in (None, lower, "low") else lower
+
+    @property
+    def is_refused_streaming(self) -> bool:
+        return any(each.setting == STREAM.setting for each in self.settings.fallbacks)
 
     def expect(self, requests: int) -> None:
         """Adds to the progress line's total."""
@@ -172,8 +178,8 @@ def _refuses_what_is_odd(exchange: Exchange, failure: Failure) -> bool:
     """Tells a refusal of a tool or a past call that the scan made odd on purpose. In an eval, the
     first would be the task's fault, and the second the model's."""
     calls = (call for turn in exchange.request["messages"] for call in turn.get("tool_calls") or ())
-    has_null = any(call["function"]["arguments"] == "null" for call in calls)
-    is_odd = failure.cause == "harness" or (failure.cause == "tool-arguments" and has_null)
+    has_odd = any(call["function"]["arguments"] in ODD_ARGUMENTS.values() for call in calls)
+    is_odd = failure.cause == "harness" or (failure.cause == "tool-arguments" and has_odd)
     return is_odd and failure.status is not None
 
 

@@ -19,7 +19,7 @@ from pytest_eai.stages.scan.misses import BREAKS, RETRIED, Strength
 from pytest_eai.stages.scan.probes.calls import DictatedJson
 from pytest_eai.stages.scan.probes.copying import Copy
 from pytest_eai.stages.scan.probes.parts import COUNT_ONLY
-from pytest_eai.stages.scan.shapes import FEATURES, IN_A_PLAIN_CALL
+from pytest_eai.stages.scan.shapes import FEATURES, IN_A_PLAIN_CALL, LOW_LIMIT, WORDS
 from pytest_eai.stats.distributions import chi_square_above
 
 _MOST_EXAMINED = 6  # kinds of miss. The others share what was learned of their kind
@@ -182,6 +182,8 @@ async def _examine(follow_up: FollowUp, found: Found) -> None:
             found.shown = [causes.BY_PROMPT]
             found.tried += " The very same prompts fail every time, and most others like them pass."
             return
+        if count <= 2 * _MOST_TRIES:
+            await _try_without_groups(follow_up, found, count)
         if count > _MOST_TRIES:
             return
 
@@ -221,8 +223,21 @@ async def _examine(follow_up: FollowUp, found: Found) -> None:
         found.tried += " It also happens when the same JSON is asked for without a schema."
     elif any(e and found.is_shown_by(e) for e in anew):
         found.tried += " Load and caching were ruled out."
-        if found.miss.sign in BREAKS and found.repeatable:
+        if found.miss.sign in BREAKS and found.repeatable and LOW_LIMIT not in found.features:
             await _try_a_short_reply(follow_up, found)
+
+
+async def _try_without_groups(follow_up: FollowUp, found: Found, count: int) -> None:
+    """Notes a group of features that a fault needs, where it is too rare to be shrunk."""
+    cases = _cases(found)
+    for group, words in causes.GROUPS.items():
+        having = [[n for n, v in e.shape.items() if WORDS.get(f"{n}:{v}") in words] for e in cases]
+        others = [e.shaped(**dict.fromkeys(of, "")) for e, of in zip(cases, having, strict=True)]
+        is_testable = all(having) and all(each.can_show(found.miss) for each in others)
+        if is_testable and _is_gone(found, await follow_up.attempts(_turns(others, count)), 1):
+            found.likely = [*found.likely, *(each for each in cases[0].features if each in words)]
+            found.tried += f" It goes away without {group}."
+            return
 
 
 async def _has_set_in(follow_up: FollowUp, found: Found) -> str:
@@ -262,7 +277,7 @@ async def _is_on_the_way_in(follow_up: FollowUp, found: Found) -> bool:
 async def _needs_no_schema(follow_up: FollowUp, found: Found, count: int, allowed: int) -> bool:
     """Says whether a value that is changed under a schema is changed with no grammar at work."""
     cases = [case.shaped(unbound="on") for case in _cases(found) if isinstance(case, DictatedJson)]
-    if found.miss.sign in UNDER_A_GRAMMAR or not cases:
+    if found.miss.sign in UNDER_A_GRAMMAR or found.miss.code == "errors" or not cases:
         return False
     tries = await follow_up.attempts(_turns(cases, count))
     return sum(map(found.is_shown_by, tries)) > allowed + 1
@@ -327,7 +342,7 @@ def _labels(found: Found, tries: Sequence[Outcome]) -> list[str]:
 def _is_worth_trying(found: Found) -> bool:
     miss, case = found.miss, found.outcomes[0].case
     # With no first miss behind it, a finding is of many replies together.
-    is_settled = case.shows_once or not found.explains
+    is_settled = case.shows_once or not found.explains or causes.UNBATCHED in found.shown
     if not (miss.sign in _CRASHES and (found.outcomes[0].exchange.failure or not miss.certain)):
         is_settled |= miss.code in _SETTLED or bool(miss.tokens)
     is_of_many = miss.code == "short-reasoning" and miss.certain

@@ -11,7 +11,7 @@ from pytest_eai.records.reply import Exchange
 from pytest_eai.stages.scan import scope
 from pytest_eai.stages.scan.asking import Asker, Case, Outcome, Unmeasured, Untested
 from pytest_eai.stages.scan.blame import Facts, Rule, Shows, blame
-from pytest_eai.stages.scan.causes import Cause
+from pytest_eai.stages.scan.causes import UNBATCHED, Cause
 from pytest_eai.stages.scan.changes import traits
 from pytest_eai.stages.scan.client import NoReply
 from pytest_eai.stages.scan.misses import (
@@ -320,6 +320,8 @@ class FollowUp:
         is_known = any(found.miss.sign == miss.sign for found in self.found)
         count = 0 if miss.certain else _CONFIRMING_AGAIN if is_known else _CONFIRMING
         tries = await self.attempts([case] * count)
+        alone = await self._shown_alone(case, miss, tries)
+        tries = alone or tries
         shown = sum(bool(each.showing(miss)) for each in tries)
         if 2 * shown < count or any(each.rules_out(miss) for each in tries):
             self._unsteady.add(miss.sign)
@@ -339,13 +341,28 @@ class FollowUp:
         # A case's own sign needs what the case has built in, so that goes without saying.
         features = case.built_in if (miss.anywhere or case.is_basic) and not miss.tokens else ()
         counts = shown + 1, count + 1
-        return Found(miss, [smallest, outcome], [], rule.basis, triggers, features, *counts)
+        found = Found(miss, [smallest, outcome], [], rule.basis, triggers, features, *counts)
+        if alone:
+            found.shown, found.tried = [UNBATCHED], "It goes away when requests are sent together."
+        return found
+
+    async def _shown_alone(self, case: Case, miss: Miss, tries: list[Outcome]) -> list[Outcome]:
+        """Repeats some tries one at a time, if their miss went away when they were sent together.
+        Gives the new ones if all of them have it. A batch of one has kernels of its own."""
+        if 2 * sum(each.rules_out(miss) for each in tries) <= len(tries):
+            return []
+        alone = []
+        for _ in tries:
+            if not (outcome := await self._shows(case, miss)):
+                return []
+            alone.append(outcome)
+        return alone
 
     async def _test_steadiness(self, found: Found) -> None:
         """Marks a finding that passed its tries by luck. Its triggers are then luck too."""
         miss, case = found.miss, found.outcomes[0].case
         is_of_length = miss.tokens or (case.length and not miss.anywhere)
-        if miss.certain or case.shows_once or is_of_length or not miss.is_counted:
+        if miss.certain or case.shows_once or is_of_length or found.shown or not miss.is_counted:
             return
         alike = [each for each in self.first if found.reaches(miss, each.case.features)]
         is_spared = any(e.case.probe == case.probe and e.rules_out(miss) for e in alike)

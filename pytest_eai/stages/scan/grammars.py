@@ -15,11 +15,10 @@ from unicodedata import ucd_3_2_0 as unicode  # the one version that every Pytho
 from hypothesis import strategies as st
 
 from pytest_eai.records.values import JsonObject
-from pytest_eai.stages.scan.prompts import record
+from pytest_eai.stages.scan.prompts import STRING, record
 
 Drawn = st.SearchStrategy[list[tuple[Any, JsonObject]]]  # values, each with its schema
 
-STRING: JsonObject = {"type": "string"}
 INTEGER: JsonObject = {"type": "integer"}
 WORD = st.sampled_from(["total", "retry", "order", "cache", "value", "limit", "batch", "owner"])
 SMALL = st.integers(2, 99)
@@ -30,6 +29,15 @@ _SAMPLED = 64  # characters of each script and category
 _ANSWERS = "none None nil NULL yes no on off NaN Infinity undefined N/A False TRUE auto empty"
 # Words that head a line in prose, and a turn or a step in some prompt format.
 _HEADS = "Answer Action Thought System Assistant assistant Human analysis final tool function event"
+# Names that JSON Schema, a call format, a template's language or a host's language has a use for.
+_TAKEN = (
+    "items enum const default title format pattern anyOf $ref $defs $schema nullable function "
+    "parameters input tool role content keys values get length self class __proto__ constructor"
+)
+DEFINITIONS: JsonObject = {
+    "Mode": {**STRING, "enum": ["fast", "full"], "description": "How much to check."},
+    "Step": record({"next": {"anyOf": [{"type": "null"}, {"$ref": "#/$defs/Step"}]}}),
+}
 
 
 @cache
@@ -195,6 +203,40 @@ def _keyword(name: str) -> Drawn:
     return st.builds(lambda n, word: [_keywords(n, word)[name]], SMALL, WORD)
 
 
+def _parts(n: int, word: str) -> dict[str, tuple[Any, JsonObject]]:
+    text = f"The {word} is ready.\nIt has {n} rows."
+    return {
+        "an untyped enum": (word, {"enum": [word, "other"]}),
+        "a long const": (text, {**STRING, "const": text}),
+        "an open pattern": (f"{word}{n}", {**STRING, "pattern": "[a-z]+[0-9]+"}),
+        "a time": (f"2024-02-29T08:{n % 60:02}:00Z", {**STRING, "format": "date-time"}),
+        "a described reference": ("full", {"$ref": "#/$defs/Mode", "description": "The mode."}),
+        "a recursive reference": ({"next": {"next": None}}, {"$ref": "#/$defs/Step"}),
+        "a number": (n, INTEGER),
+    }
+
+
+def _holders(value: Any, schema: JsonObject) -> dict[str, tuple[Any, JsonObject]]:
+    one, listed = record({"low": schema}), {"type": "array", "items": schema}
+    keyed = {"type": "object", "additionalProperties": schema, "minProperties": 1}
+    return {
+        "a parameter": (value, schema),
+        "an array": ([value], listed),
+        "an open object": ({"low": value}, {**one, "additionalProperties": True}),
+        "a map": ({"low": value}, {**keyed, "propertyNames": {"enum": ["low"]}}),
+        "a typed choice": ({"low": value}, {**one, "anyOf": [{"required": ["low"]}]}),
+        "a nullable array": ([value], {"anyOf": [listed, {"type": "null"}]}),
+    }
+
+
+def _composed(part: str, holder: str) -> Drawn:
+    return st.builds(lambda n, word: [_holders(*_parts(n, word)[part])[holder]], SMALL, WORD)
+
+
+def _marked_names(word: str) -> list[str]:
+    return [f"{mark}{word}{mark}{n}".strip() for n, mark in enumerate("@$-_.:/#+*?![ ")]
+
+
 # Any able model copies these.
 EASY: dict[str, Drawn] = {
     "everyday words": _texts(st.permutations(_ANSWERS.split()), 1),
@@ -220,3 +262,15 @@ KEYWORDS: dict[str, Drawn] = {
     ),
     **{f"a schema with {name}": _keyword(name) for name in _keywords(2, "word")},
 }
+# Each kind of part inside each kind of holder, since a grammar may fail only on a pair.
+COMPOSED: dict[str, Drawn] = {
+    f"a schema with {part} in {holder}": _composed(part, holder)
+    for part in _parts(2, "word")
+    for holder in _holders(0, {})
+}
+# Each of these is a parameter's name, and its value too.
+NAMES: dict[str, Drawn] = {
+    "names that hold punctuation": _texts(WORD.map(_marked_names), 1),
+    "names that programs reserve": _texts(st.permutations(_TAKEN.split()), 1),
+}
+ODD_KEYS = {name: name for name in (*_marked_names("key"), *_TAKEN.split())}

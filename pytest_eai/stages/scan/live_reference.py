@@ -38,6 +38,7 @@ class LiveReference:
 
     def __init__(self, own: FollowUp, endpoint: FollowUp) -> None:
         self._own = own
+        self.api = own.asker.client.endpoint.api
         self.first, self.missed = own.first, own.missed
         # Nothing tells which request it was that an endpoint never recovered from.
         is_down = endpoint.has_broken_down or endpoint.asker.client.was_stopped
@@ -55,6 +56,15 @@ async def ask_reference(found: Found, endpoint: FollowUp, reference: LiveReferen
     endpoint fails a request, that becomes the finding's first example."""
     if found.repeatable and found.basis != "unsupported" and not found.outcomes[0].case.shows_once:
         found.shared, found.at_reference = await _is_shared(found, endpoint, reference)
+
+
+async def takes(found: Found, endpoint: FollowUp, reference: LiveReference) -> bool:
+    """Says whether the reference, on the same API, answers the smallest request that is refused."""
+    if endpoint.asker.client.endpoint.api != reference.api:
+        return False
+    case = found.outcomes[0].case
+    tries = await reference.attempts([case])
+    return any(each.exchange.reply for each in tries)
 
 
 async def _is_shared(

@@ -19,7 +19,14 @@ from pytest_eai.stages.scan.probes.copying import Copy, WholeAnswer
 from pytest_eai.stages.scan.probes.output import CutCall, LongOutput, LowLimit
 from pytest_eai.stages.scan.probes.parts import Cached, Parts
 from pytest_eai.stages.scan.probes.reasoning import BESIDE, Effort, ReasonsBeside
-from pytest_eai.stages.scan.probes.sampling import Greedy, Stops, StopsInThought, Varies
+from pytest_eai.stages.scan.probes.sampling import (
+    OVERPOWERING,
+    Greedy,
+    Overpowered,
+    Stops,
+    StopsInThought,
+    Varies,
+)
 from pytest_eai.stages.scan.shapes import (
     COMMON,
     DRAWN,
@@ -41,6 +48,8 @@ _THINKING = ("", "lower", "off")  # dictated calls are many enough to compare th
 _MODES: tuple[Shape, ...] = ({}, _STREAMED)
 _SHORT_PREFIX = 300  # tokens. Caches keep blocks of up to 256
 _ROOM_FOR_A_CROWD = 30_000  # tokens of prompt, a tenth of which holds dozens of tools
+_FILE_LINES = 280
+_KEYED = Value("an object with odd keys", grammars.ODD_KEYS, {"type": "object"}, is_hard=True)
 _DRAWS = 4  # of each kind of value
 
 
@@ -49,6 +58,7 @@ class Plan:
     first: tuple[Case, ...]
     after_reasoning: tuple[Case, ...]  # they need to know how the plain request is thought about
     easy: tuple[Case, ...]  # to send alone and in a burst
+    alone: tuple[Case, ...]  # to send last, when all else may have broken the server
 
 
 def _levels(*names: str, **some: Sequence[str]) -> dict[str, Sequence[str]]:
@@ -96,7 +106,7 @@ def shared_plan(seed: int) -> Plan:
 def plan_for(seed: int) -> Plan:
     arguments = _Values(values.ORDINARY | values.RARE, seed)
     strings = values.TEXTS | values.RARE_TEXTS | values.EDGES
-    texts = _Values({k: values.ValueKind(grammars.STRING, v) for k, v in strings.items()}, seed)
+    texts = _Values({k: values.ValueKind(prompts.STRING, v) for k, v in strings.items()}, seed)
     first = [
         *_parts(seed),
         *_calls(seed, arguments),
@@ -104,6 +114,7 @@ def plan_for(seed: int) -> Plan:
         *_constraints(seed),
         *_settings(),
         *_drawn(seed, arguments, texts),
+        *_drawn_apart(seed),
         *_equivalent(seed, arguments, texts),
         *_unusual(seed, arguments, texts),
     ]
@@ -117,7 +128,8 @@ def plan_for(seed: int) -> Plan:
         easy.append(Dictation(LOAD, shape, given=arguments.of(values.PLAIN)))
         level = "object" if "prefix" in shape else "flat"
         easy.append(Formatted(LOAD, {**shape, "format": level}))
-    return Plan(tuple(first), tuple(_beside_reasoning(seed)), tuple(easy))
+    long = Copy(LOAD, _STREAMED, given=arguments.of(values.LONG))  # few replies ever run alone
+    return Plan(tuple(first), tuple(_beside_reasoning(seed)), tuple(easy), (easy[0], long))
 
 
 def long_outputs(tokens: int) -> list[Case]:
@@ -143,6 +155,14 @@ def long_prompts(longest: int) -> list[Case]:
         Copy(probe, sized(0.9, thinking="off"), given=lines),
         Dictation(probe, agent, given=(Value("lines of code", lines[0].value),)),
     ]
+
+
+def large_calls(longest: int, tokens: int) -> list[Case]:
+    """Gives a call that writes a whole file, if there is room and time for so many tokens."""
+    lines = (f"    total_{n} = read(row, {n * 7})  # in whole units" for n in range(_FILE_LINES))
+    file = Value("a whole file", "\n".join(lines), is_hard=True)
+    is_affordable = longest >= _ROOM_FOR_A_CROWD and tokens >= 15 * _FILE_LINES
+    return [Dictation(DRAWN, _STREAMED, given=(file,))] * is_affordable
 
 
 def prefixes(longest: int) -> list[Case]:
@@ -234,7 +254,7 @@ def _drawn(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]:
     plain = tuple(each for each in typed if "$ref" not in repr(each.schema))
     inner = {f"field_{n}": each for n, each in enumerate(plain)}
     schema = prompts.record({key: each.schema for key, each in inner.items()})
-    array = {"type": "array", "items": grammars.STRING}
+    array = {"type": "array", "items": prompts.STRING}
     nested = [
         Value("values in an object", {key: e.value for key, e in inner.items()}, schema, True),
         Value("strings in an array", [each.value for each in strings], array, True),
@@ -256,7 +276,7 @@ def _drawn(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]:
     yield Copy(DRAWN, next(modes), given=_hard(texts.of(values.END_TOKENS)))
     for pack in ([*easy, *prose], strings, hard):
         yield Copy(DRAWN, {**next(modes), "via": "result"}, given=tuple(pack))
-    yield Copy(DRAWN, {**next(modes), "via": "json"}, given=tuple(others))
+    yield Copy(DRAWN, {**next(modes), "via": "json"}, given=(*others, _KEYED))
     for pack, shape in (
         (easy, {"names": "reserved", "optional": "on"}),
         ([*strings, *prose], {"names": "foreign"}),
@@ -277,6 +297,31 @@ def _drawn(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]:
             yield WholeAnswer(DRAWN, {**mode, "tools": "one"}, given=(edge,))
 
 
+def _drawn_apart(seed: int) -> Iterator[Case]:
+    """Sends what would make the other packs too long, or might hide what they show."""
+    drawn = draw(st.fixed_dictionaries(grammars.COMPOSED | grammars.NAMES), 2, seed)[-1]
+    texts = draw(st.fixed_dictionaries(values.DOCUMENTS), 2, seed)[-1]
+    composed, names = (
+        tuple(Value(name, *each, True) for name in of for each in drawn[name])
+        for of in (grammars.COMPOSED, grammars.NAMES)
+    )
+    documents = _hard(Value(*each) for each in texts.items())
+    for mode in _MODES:
+        for pack in (composed, names, (*documents, _KEYED)):
+            yield Dictation(DRAWN, mode, given=pack)
+        yield Copy(DRAWN, mode, given=documents)
+    modes = _in_turn(seed)
+    yield Copy(DRAWN, {**next(modes), "via": "result"}, given=documents)
+    yield Repetition(DRAWN, next(modes), given=(*names, *documents))
+    yield DictatedJson(DRAWN, next(modes), given=(*composed, *names))
+    listed = Value("strings in an array", list(texts.values()), {"type": "array"}, True)
+    yield DictatedJson(DRAWN, {**next(modes), "format": "object"}, given=(listed, _KEYED))
+    for few in _packs(composed, 21):
+        yield Formatted(DRAWN, {**next(modes), "format": "flat"}, given=few)
+    wide = Value("characters of several bytes", "\U0001f99c\u9955\u992e" * 2, is_hard=True)
+    yield LowLimit(DRAWN, {**next(modes), "thinking": "off"}, given=(wide,))
+
+
 def _hard(given: Iterable[Value]) -> tuple[Value, ...]:
     return tuple(each._replace(is_hard=True) for each in given)
 
@@ -286,7 +331,8 @@ def _equivalent(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]
     plain, sentence = arguments.of(values.PLAIN, "an integer"), texts.of(values.EASY_TEXT)
     for mode in _MODES:
         shape = {**mode, **_on(rewrites.FIELDS)}
-        yield Dictation(EQUIVALENT, {**shape, "calls": "two", "preamble": "on"}, given=plain)
+        more = {"calls": "two", "preamble": "on", **_on(rewrites.INSISTED if mode else ())}
+        yield Dictation(EQUIVALENT, shape | more, given=plain)
         yield Copy(EQUIVALENT, shape, given=sentence)
     for names in _packs(list(rewrites.SPELLINGS), 5):
         shape = {**_on(names), "system": "one", "history": "finished"}
@@ -296,6 +342,8 @@ def _equivalent(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]
     yield Parts(EQUIVALENT, {"system": "late", "history": "pair", "beside": "text", **_SPEAKERS})
     yield Parts(EQUIVALENT, {"tools": "one", "again": "tools", **_GREEDY, **next(modes)})
     yield Parts(EQUIVALENT, {**_AGENT, "again": "history", **_GREEDY, **next(modes)})
+    yield Parts(EQUIVALENT, {**_AGENT, "again": "longer", "prefix": "shared", **_GREEDY})
+    yield Copy(EQUIVALENT, {"again": "mode", **_GREEDY, **_STREAMED}, given=sentence)
     yield Dictation(EQUIVALENT, {"again": "same", **_GREEDY, **_STREAMED}, given=plain)
     yield Copy(EQUIVALENT, {**next(modes), "via": "result", "order": "swapped"})
     yield Dictation(EQUIVALENT, {**next(modes), "keys": "swapped", "optional": "on"}, given=plain)
@@ -319,8 +367,9 @@ def _unusual(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]:
     plain, sentence = arguments.of(values.PLAIN, "an integer"), texts.of(values.EASY_TEXT)
     for fields in rewrites.ENDS:
         mode = next(modes)
-        yield Dictation(EQUIVALENT, {**mode, **_on(fields)}, given=plain)
+        yield Dictation(EQUIVALENT, {**mode, **_on(fields), "calls": "two"}, given=plain)
         yield Copy(EQUIVALENT, {**mode, **_on(fields)}, given=sentence)
+    yield Copy(EQUIVALENT, {**next(modes), **_on(rewrites.BEGUN)}, given=sentence)
     seldom = {**_on(rewrites.SELDOM), "system": "one", "history": "finished"}
     yield Parts(EQUIVALENT, {**_on(STRETCHES), **_SPEAKERS})
     yield Parts(EQUIVALENT, {**seldom, "schema": "keywords"})
@@ -370,7 +419,10 @@ def _settings() -> Iterator[Case]:
     yield Greedy("temperature", {"thinking": "off"}, "top_p")
     yield Varies(EQUIVALENT, {"sampling": "unset"})
     yield Varies(EQUIVALENT, {"top_k": "on", "min_p": "on", "logprobs": "on", "n": "on"})
-    yield from (Greedy(EQUIVALENT, {"thinking": "off"}, name) for name in ("top_k", "min_p"))
+    yield from (
+        Greedy(EQUIVALENT, {"thinking": "off"}, name) for name in ("top_k", "min_p", "seed")
+    )
+    yield from (Overpowered(EQUIVALENT, {"thinking": "off"}, name) for name in OVERPOWERING)
 
 
 def _beside_reasoning(seed: int) -> Iterator[Case]:

@@ -11,6 +11,8 @@ from typing import Any
 from pytest_eai.records.reply import Reply, ToolCall
 from pytest_eai.records.values import JsonObject
 
+STRING: JsonObject = {"type": "string"}
+
 
 def said(text: str) -> list[JsonObject]:
     return [{"role": "user", "content": text}]
@@ -107,6 +109,9 @@ PROBLEMS = {
     "In how many ways can 30 cents be paid with coins of 1, 5, 10 and 25 cents?": "18",
 }
 ANSWER_ONLY = " Reply with the number only."
+
+# Of an earlier call. A model writes them now and then, and its client sends them back.
+ODD_ARGUMENTS = {"null": "null", "cut": '{"topic": "office'}
 
 CODE = r"[A-Z]{2}\d{6}"  # each is given to one request only
 

@@ -12,7 +12,7 @@ from pytest_eai.stages.scan import experiments, mixes, rates, scope
 from pytest_eai.stages.scan.asking import Outcome
 from pytest_eai.stages.scan.causes import cause_of
 from pytest_eai.stages.scan.follow_up import EASY_PROBES, FollowUp, Found
-from pytest_eai.stages.scan.live_reference import LiveReference, ask_reference, retest
+from pytest_eai.stages.scan.live_reference import LiveReference, ask_reference, retest, takes
 from pytest_eai.stages.scan.misses import MISPLACED, REFUSED_ONCE, RETRIED
 from pytest_eai.stages.scan.probes import framing
 from pytest_eai.stages.scan.rounds import FirstRound
@@ -65,7 +65,8 @@ async def compared(
     is_hosted = first.asker.client.endpoint.hosted
     measures = theirs.measures if theirs else {}
     for each in (each for each in found if each.basis == "unsupported" and not is_hosted):
-        if mixes.is_taken(each, first.asker, measures):
+        is_taken = mixes.is_taken(each, first.asker, measures)
+        if is_taken or (live and await takes(each, follow_up, reference)):
             each.basis, each.shared, each.miss = "fault", False, replace(each.miss, rare=True)
     own = [e for e in found if e.basis == "fault" or (e.basis == "habit" and e.shared is False)]
     await experiments.find_causes(follow_up, [each for each in own if not each.shared])

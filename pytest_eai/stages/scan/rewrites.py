@@ -12,6 +12,9 @@ from typing import NamedTuple
 from pytest_eai.records.values import JsonObject
 from pytest_eai.stages.scan.client import Question
 from pytest_eai.stages.scan.prompts import tool
+from pytest_eai.wire.request import NULL
+
+_UNASKED = "Do not use it unasked."
 
 
 class Rewrite(NamedTuple):
@@ -21,8 +24,9 @@ class Rewrite(NamedTuple):
 
 def _sets(field: str, value: object, said: str = "set", **beside: object) -> Rewrite:
     def apply(asked: Question) -> Question:
-        is_of_tools = field in ("parallel_tool_calls", "tool_choice")
-        if (is_of_tools and not asked.tools) or (field == "tools" and asked.tools):
+        needs_no_tools = field == "tools" or value == "none"
+        needs_tools = field in ("parallel_tool_calls", "tool_choice") and not needs_no_tools
+        if needs_no_tools if asked.tools else needs_tools:
             return asked
         return replace(asked, overrides={field: value, **beside, **asked.overrides})
 
@@ -59,9 +63,8 @@ def _in_calls(words: str, change: Callable[[JsonObject], JsonObject]) -> Rewrite
     return _in_messages(words, in_calls, "assistant")
 
 
-def _beside_a_tool(words: str, name: str, parameters: JsonObject, **more: object) -> Rewrite:
-    about = "Do not use it unasked."
-    function = {"name": name, "description": about, "parameters": parameters, **more}
+def _beside_a_tool(words: str, name: str, parameters: JsonObject, about: str = _UNASKED) -> Rewrite:
+    function = {"name": name, "description": about, "parameters": parameters}
     return _in_tools(words, lambda tools: [*tools, {"type": "function", "function": function}])
 
 
@@ -87,10 +90,16 @@ def _indented(call: JsonObject) -> JsonObject:
     return call | {"function": call["function"] | {"arguments": arguments}}
 
 
+def _begun(asked: Question) -> Question:
+    switches = {"continue_final_message": True, "add_generation_prompt": False}
+    messages = [*asked.messages, {"role": "assistant", "content": "Here it is: "}]
+    return replace(asked, messages=messages, overrides=asked.overrides | switches)
+
+
 def _with_like_names(tools: list[JsonObject]) -> list[JsonObject]:
     name = tools[-1]["function"]["name"]
     before, after = (name[:4], f"{name}_all"), (name[-5:], f"re{name}")
-    unused = [tool(each, "Do not use it unasked.", {}) for each in (*before, *after)]
+    unused = [tool(each, _UNASKED, {}) for each in (*before, *after)]
     return [*unused[:2], *tools, *unused[2:]]
 
 
@@ -152,7 +161,7 @@ QUOTING = {
         "tool": "in a tool's result",
     }.items()
 }
-# Each field at one end of its range, and then at the other. No request can hold both.
+# Each field at one end of its range, at the other, and as null. No request can hold two of these.
 _ENDS: tuple[JsonObject, ...] = (
     {
         "temperature": 0.00005,
@@ -162,6 +171,7 @@ _ENDS: tuple[JsonObject, ...] = (
         "presence_penalty": -0.01,
         "stop": [],
         "tools": [],
+        "tool_choice": "none",
         "min_tokens": 1,
     },
     {
@@ -173,11 +183,22 @@ _ENDS: tuple[JsonObject, ...] = (
         "tool_choice": "auto",
         "logit_bias": {"1000": 0.01},
         "store": False,
+        "n": 2,
+        "min_tokens": 4,
+        "presence_penalty": 0.5,
+        "repetition_penalty": 1.05,
+        "thinking_token_budget": 32,
+        "thinking_budget_tokens": 32,
     },
+    dict.fromkeys(
+        (*FIELDS, "temperature", "top_p", "stop", "tools", "top_logprobs", "metadata"), NULL
+    ),
 )
 ENDS = [
     {
-        f"{name}_{n}": _sets(name, value, f"set to {json.dumps(value)}")
+        f"{name}_{n}": _sets(
+            name, value, f"set to {'null' if value == NULL else json.dumps(value)}"
+        )
         for name, value in fields.items()
     }
     for n, fields in enumerate(_ENDS)
@@ -214,13 +235,13 @@ SELDOM = {
         "with a tool whose schema is recursive", "plant", _TREE | {"definitions": {"Tree": _TREE}}
     ),
     "generated_tool": _beside_a_tool(
-        "with a tool whose schema a library wrote", "visit", _GENERATED, strict=False
+        "with a tool whose schema a library wrote", "visit", _GENERATED
     ),
     "either_tool": _beside_a_tool(
         "with a tool whose whole schema is a choice", "find", {"type": "object", "anyOf": _EITHER}
     ),
     "empty_tool": _beside_a_tool(
-        "with a tool whose schema and description are empty", "rest", {}, description=""
+        "with a tool whose schema and description are empty", "rest", {}, about=""
     ),
     "blank_thought": _in_messages(
         "with empty reasoning in a turn", lambda m: {"reasoning_content": "", **m}, "assistant"
@@ -231,5 +252,12 @@ SELDOM = {
         {"type": "object", "properties": _LOOSE, "required": [], "additionalProperties": True},
     ),
 }
-UNUSUAL = QUOTING | ENDS[0] | ENDS[1] | SELDOM
+BEGUN = {"begun": Rewrite("with an answer to continue", _begun)}
+# After one refusal no other request is streamed, which would hide that refusal from the scan.
+INSISTED = {
+    "insisted": Rewrite(
+        "with stream set", lambda q: replace(q, changes=q.changes | {"stream": True})
+    )
+}
+UNUSUAL = QUOTING | ENDS[0] | ENDS[1] | ENDS[2] | SELDOM | BEGUN | INSISTED
 REWRITES = FIELDS | SPELLINGS | UNUSUAL

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -78,8 +78,8 @@ _AT_ANY_EFFORT = (
 _ONE_IN = 8  # of a probe's cases keeps the profile's effort, the first among them
 LONG_PROMPT = 32_000
 _ALONE = 2
-_BURST = 48
-_SAME = 16
+_BURST, _OF_ONE_PREFIX = 40, 10
+_SAME = 12
 _OF_EACH_EASY_PROBE = 8
 _REQUESTS_A_CASE = 1.25  # roughly, with those of the cases that are planned on the way
 
@@ -105,14 +105,16 @@ class FirstRound:
     def runs(self, probe: str) -> bool:
         return probe in self._probes
 
-    async def run(self, longest: int) -> None:
-        """Sends the cases of its probes, with prompts of up to `longest` tokens."""
+    async def run(self, longest: int, beside: Awaitable[object]) -> None:
+        """Sends the cases of its probes, with prompts of up to `longest` tokens. The last few wait
+        for the other requests `beside` them to end."""
         if self._probes <= set(SHORT_PROBES):  # these need no generated requests
             await self._ping()
             plain = self._all([*_CALLS, _RESULT])
             await asyncio.gather(self._output(30), self._climb(longest), self._reasoning(), plain)
+            await beside
         else:
-            await self._with_generated_requests(longest)
+            await self._with_generated_requests(longest, beside)
         self._note_measures()
 
     async def once_more(self) -> None:
@@ -161,7 +163,7 @@ class FirstRound:
         elif easy:
             reports[LOAD] = "passed", f"{size} requests, {min(size, client.concurrency)} at a time"
 
-    async def _with_generated_requests(self, longest: int) -> None:
+    async def _with_generated_requests(self, longest: int, beside: Awaitable[object]) -> None:
         from pytest_eai.stages.scan import plan  # it loads hypothesis
 
         planning = asyncio.create_task(asyncio.to_thread(plan.shared_plan, self.asker.seed))
@@ -179,7 +181,8 @@ class FirstRound:
         async def long_prompts() -> None:
             if held := min(await self._climb(longest), LONG_PROMPT):
                 await self._together(PREFIX_CACHE, plan.prefixes(held))  # the rest push these out
-                await self._all(plan.long_prompts(held))
+                large = plan.large_calls(held, await self.asker.affordable_tokens)
+                await self._all([*plan.long_prompts(held), *large])
             elif context.RECALL in self.unmeasured:
                 for name in (_LONG_PROMPTS, PREFIX_CACHE):
                     self.unmeasured[name] = self.unmeasured[context.RECALL]
@@ -214,9 +217,13 @@ class FirstRound:
                 self.same = await self._all(
                     [replace(fixed[-2], probe=REPLICAS)] * _SAME, keep=False
                 )
-            await self._all(cases.easy[:_ALONE])  # all that has come since may have broken it
 
-        await asyncio.gather(self._output(60), long_outputs(), the_rest())
+        await asyncio.gather(self._output(60), long_outputs(), the_rest(), beside)
+        # Kernels take other paths for a batch with one prefix, and for a request by itself.
+        alike = [case for case in cases.easy if "prefix" in case.shape] * 2
+        self.burst += await self._all(alike[:_OF_ONE_PREFIX])
+        for case in cases.alone:
+            await self._one(case)
         await self._learn_how_able(cases.first)
 
     async def _learn_how_able(self, cases: Sequence[Case]) -> None:
@@ -299,10 +306,9 @@ class FirstRound:
             )
             if context.RECALL in self.unmeasured:
                 self.unmeasured[context.PROMPT_TOKENS] = self.unmeasured[context.RECALL]
-            if outcome is None or any(miss.certain for miss in outcome.misses):
+            if not (outcome and outcome.exchange.reply) or any(m.certain for m in outcome.misses):
                 break
-            held, reply = length, outcome.exchange.reply
-            counted = reply.usage.prompt_tokens if reply else None
+            held, counted = length, outcome.exchange.reply.usage.prompt_tokens
             if counted and not self.ladder.is_placeholder(counted):
                 chars = len(outcome.exchange.request["messages"][0]["content"])
                 self.ladder = context.Ladder((*self.ladder.rungs, (chars, counted)))

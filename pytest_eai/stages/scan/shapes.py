@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pytest_eai.records.values import JsonObject
 from pytest_eai.stages.scan import prompts
 from pytest_eai.stages.scan.client import Question
-from pytest_eai.stages.scan.prompts import tool
+from pytest_eai.stages.scan.prompts import ODD_ARGUMENTS, tool
 from pytest_eai.stages.scan.rewrites import REWRITES, UNUSUAL
 
 # A level for each feature that is not at its plainest. The plainest request is one user message,
@@ -29,6 +29,8 @@ STRETCHES = {
     "drafted": ("after an answer that opens with its reasoning", "UD"),
     "bare_call": ("after a call with no arguments", "UcA"),
     "null_call": ("after a call whose arguments are null", "UnA"),
+    "cut_call": ("after a call whose arguments were cut short", "UbA"),
+    "null_thought": ("after a turn with reasoning and null content", "UT"),
     "reminded": ("after a system message that follows a result", "UCSA"),
     "unanswered": ("after a call that got no result", "UX"),
     "many_results": ("after five parallel calls", "UPA"),
@@ -101,6 +103,7 @@ FEATURES: dict[str, dict[str, str]] = {
     "root": {
         "list": "with an array as the whole answer",
         "word": "with a string as the whole answer",
+        "any": "with any object as the whole answer",
     },
     "schema": {
         "rich": "with a nested tool schema",
@@ -123,6 +126,8 @@ FEATURES: dict[str, dict[str, str]] = {
         "tools": "after the same messages with other tools",
         "history": "after the same question in another conversation",
         "same": "after the very same request",
+        "longer": "after the same conversation with a turn more",
+        "mode": "after the same request in the other mode",
         "limit": "with an output limit just above the reply's length",
     },
     "place": {
@@ -180,6 +185,7 @@ DEMANDING = {
     "calls:twin",
     "names:odd",
     "again:same",
+    "again:mode",
     *RARE_FEATURES,
 }
 COMMON = tuple(FEATURES)[: tuple(FEATURES).index("calls")]
@@ -219,6 +225,7 @@ WORDS = {f"{name}:{level}": words for name in FEATURES for level, words in FEATU
 IN_A_CALL = "in a call"
 IN_A_PLAIN_CALL = "in a plain call"
 IN_A_LONG_REPLY = "in a long reply"
+LOW_LIMIT = "with a low output limit"
 STOP_IS_MET = "with a stop string that is met"
 CONSTRAINED = "with a forced call or a response format"
 IMPLIED = {WORDS[each]: [WORDS[one] for one in plainer] for each, plainer in PLAINER.items()} | {
@@ -304,6 +311,8 @@ class Conversation:
         changes: JsonObject = {"strict": bool(get("strict"))}
         if get("replay"):
             changes |= {"replay_field": self.replay_field, "replay_scope": "all"}
+        if get("thought") or get("null_thought"):
+            changes["replay_scope"] = "all"
         if get("sampling"):
             changes |= {"temperature": 0 if get("sampling") == "greedy" else None, "top_p": None}
         if get("stop"):
@@ -384,8 +393,8 @@ class Conversation:
 
     def _stretch(self, name: str) -> list[JsonObject]:
         """Writes a stretch's turns: U and A are the user's and the assistant's text, and u and a
-        are empty. D has reasoning in its text, and t nothing else. S is a system message. The
-        others make calls."""
+        are empty. D has reasoning in its text, and t and T nothing else. S is a system message.
+        The others make calls."""
         words, letters = STRETCHES[name]
         where, turns = words.replace("after", "in a stretch with", 1), []
         for letter in letters:
@@ -395,13 +404,14 @@ class Conversation:
                 turns.append(self._message(role, f"the {role}'s text {where}", text))
             elif letter == "S":
                 turns.append({"role": "system", "content": "Be brief."})
-            elif letter in "uat":
-                thought = {self.reasoning_field: "I should wait."} if letter == "t" else {}
-                turns.append({"role": role, "content": "", **thought})
+            elif letter in "uatT":
+                thought = {self.reasoning_field: "I should wait."} if letter in "tT" else {}
+                turns.append({"role": role, "content": None if letter == "T" else "", **thought})
             else:
                 count = 5 if letter == "P" else 1
                 ids = [f"{name.replace('_', '')[:7]:0<8}{n}" for n in range(count)]
-                arguments = {"c": "{}", "n": "null"}.get(letter, '{"topic": "office hours"}')
+                odd = {"c": "{}", "n": ODD_ARGUMENTS["null"], "b": ODD_ARGUMENTS["cut"]}
+                arguments = odd.get(letter, '{"topic": "office hours"}')
                 function = {"name": "lookup", "arguments": arguments}
                 calls = [{"id": each, "type": "function", "function": function} for each in ids]
                 turns.append({"role": role, "content": None, "tool_calls": calls})

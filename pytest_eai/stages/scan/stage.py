@@ -179,7 +179,7 @@ class Scan(Stage):
         agents[own.endpoint.name] = agent
         beside = [agent.run()] if AGENT_RUN in own.probes else []
         client.expect(len(beside) * _AGENT_REQUESTS)
-        await asyncio.gather(first.run(longest), *beside)
+        await first.run(longest, asyncio.gather(*beside))
         if once_more:
             await agent.once_more()
             await first.once_more()

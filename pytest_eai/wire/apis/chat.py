@@ -76,7 +76,10 @@ class _Decoder(Decoder):
             return
         if not isinstance(choices, list) or not isinstance(choices[0], dict):
             raise malformed("its choices are no list of objects", json.dumps(choices))
-        self._add_choice(choices[0], whole)
+        if assembly.has_several_choices:
+            choices = [each for each in as_objects(choices) if not each.get("index")]
+        for choice in choices[:1]:
+            self._add_choice(choice, whole)
         if assembly.finish_reason:
             assembly.add_labels(event)
 
@@ -113,6 +116,7 @@ class _Decoder(Decoder):
                 continue
             if key == "content":
                 if isinstance(value, list):
+                    assembly.quirks.add("content-not-text")
                     self._add_parts(value)
                 else:
                     assembly.add_text(value)

@@ -36,6 +36,7 @@ class Pacer:
     rate limits spend no retry until they have taken `grace` seconds."""
 
     room: int | None = None  # the output tokens that a budget can still pay for
+    has_found_the_model = False  # so a 404 may come from just one replica
 
     def __init__(self, grace: float = 0.0, meter: Meter | None = None) -> None:
         self._grace = grace
@@ -155,6 +156,10 @@ class Sender:
             "replica": {name: scrub(text, self.secrets) for name, text in outcome.replica.items()},
         }
 
+    def may_be_misrouted(self, trouble: RequestError) -> bool:
+        is_found = self.pacer.has_found_the_model and not self.endpoint.scores_text
+        return is_found and trouble.cause == "not-found"
+
     async def aclose(self) -> None:
         await self._transport.aclose()
 
@@ -172,6 +177,8 @@ class Sender:
         return may_wait and await self.pacer.was_down()
 
     def _may_retry(self, trouble: RequestError) -> bool:
+        if self.may_be_misrouted(trouble):
+            return True
         if trouble.wait is None:
             return trouble.retry
         return (trouble.retry or trouble.status == 402) and trouble.wait <= self._longest_wait

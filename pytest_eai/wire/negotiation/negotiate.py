@@ -1,5 +1,6 @@
 """Settles an endpoint's settings before its tasks. It looks only at what is accepted."""
 
+import uuid
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -70,7 +71,9 @@ async def check_alive(
     probed = replace(endpoint, stall_timeout=timeouts, retries=1)
     async with aclosing(Sender(probed, Pacer(meter=meter), limits.ALIVE_SECONDS)) as sender:
         brief = replace(settings, max_output_tokens=limits.SMALL_OUTPUT, finish_reasons=False)
-        _, outcome = await settle(sender, Prompt(endpoint, _QUESTION), brief)
+        # The prompt is new, or a cache could answer for a dead server, or fail for a live one.
+        fresh = [each | {"content": f"{uuid.uuid4().hex} {each['content']}"} for each in _QUESTION]
+        _, outcome = await settle(sender, Prompt(endpoint, fresh), brief)
         if outcome.cause == "refused":
             outcome = await ask_as_settled(sender, settings)  # it may refuse so small an output
     failure = sender.failure(outcome)

@@ -35,6 +35,7 @@ class Assembly:
 
     def __init__(self, request: JsonObject) -> None:
         self._request = request
+        self.has_several_choices = request.get("n") not in (None, 1)  # only the first is read
         self.kept = 0  # characters
         self.began = False  # there is a reply, if only an empty one
         self.finish_reason: str | None = None

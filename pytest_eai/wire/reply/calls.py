@@ -68,6 +68,8 @@ class CallAssembler:
             self._quirks.add("id-changes")
         if name and name == call.name:
             self._quirks.add("name-repeats")
+        if call.name and function.get("name") == "":
+            self._quirks.add("name-blanked")
         if isinstance(function.get("arguments"), (dict, list)):
             self._quirks.add("arguments-not-text")
         if extra:

@@ -126,7 +126,7 @@ def test_the_simulator_with_no_options_passes_and_the_report_says_what_it_cannot
     result = project.run("--eai-scan", "--eai-seed=1")
     tried = project.endpoint("tried")
     assert (result.ret, project.report()["method"], tried["notes"]) == (0, "scan", [])
-    assert simulator.stats("tried").requests <= 500 + 50  # the agent run has 50
+    assert simulator.stats("tried").requests <= 500 + 90  # for the agent run and the images
     assert "does not measure accuracy, so a small loss" in text_of(result)
     assert tried["speed"]["first_token_seconds"]["replies"] > 100
     assert properties(project.cases()["probe[tried/dictated calls]"])["outcome"] == "passed"

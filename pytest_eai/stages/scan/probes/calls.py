@@ -1,6 +1,7 @@
 """Does what the model writes reach the client? Calls are dictated, and compared exactly."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -59,7 +60,7 @@ class Dictation(Case):
             what = f"the text before a call, {quoted(preamble)}, arrives as {quoted(reply.content)}"
             found.append(Miss("empty-answer", "text-lost", Strength.HINT, what, may_be_sound=True))
         beside = reply.content.replace(preamble, "", 1).strip()
-        is_stray = len(beside.split()) == 1 or "{" in beside or (preamble and preamble in beside)
+        is_stray = len(beside.split()) == 1 or re.search(rf"\{{|{prompts.CODE}", beside)
         if is_stray and self.probe == EQUIVALENT and not found:  # a model may add a sentence
             what = f"stray text comes beside a call: {quoted(beside)}"
             miss = Miss("tool-markup", "beside", Strength.HINT, what, may_be_sound=True, rare=True)
@@ -110,10 +111,7 @@ class Dictation(Case):
 
     def _wanted(self, codes: Codes) -> list[_Wanted]:
         level, style = self.shape.get("calls", ""), self.shape.get("names", "")
-        ticket, *names = (
-            *_NAMES.get(style, _NAMES[""]),
-            *(f"field_{n}" for n in range(len(self.given))),
-        )
+        ticket, *names = _NAMES.get(style, _NAMES[""])
         count, wanted = _COUNTS[level], []
         for n in range(count):
             name = (_BUILT_IN if style == "builtin" else _TOOLS)[0 if level in _TO_ONE_TOOL else n]
@@ -123,7 +121,7 @@ class Dictation(Case):
                 name = f"2_{name}".ljust(_LONGEST_NAME, "X")
             # From the end, so that the last value is the last call's.
             own = self.given[::-1][count - 1 - n :: count][::-1]
-            given = dict(zip(names, self.given if level in _TO_ONE_TOOL else own, strict=False))
+            given = _named(self.given if level in _TO_ONE_TOOL else own, names)
             arguments = {ticket: codes()} | {key: each.value for key, each in given.items()}
             wanted.append(_Wanted(name, arguments, given))
         if self.shape.get("bare"):
@@ -139,7 +137,7 @@ class Dictation(Case):
         if self.shape.get("optional"):
             more["required"] = keys[:1]
             schemas["timeout"] = {"type": "integer", "default": 30}
-        used = {k: v for k, v in values.DEFINITIONS.items() if f"/{k}" in json.dumps(schemas)}
+        used = values.definitions_in(schemas)
         for key in call.given if self.shape.get("fit") == "ref" else ():
             used[key], schemas[key] = schemas[key], {"$ref": f"#/$defs/{key}"}
         if used:
@@ -219,9 +217,9 @@ class DictatedJson(Dictation):
         (wanted,) = self._wanted(codes)
         task = prompts.WRITE_JSON + json.dumps(wanted.arguments, ensure_ascii=False)
         described = {"name": "record", "schema": self._schema(wanted)}
-        asked = (
-            None if "unbound" in self.shape else {"type": "json_schema", "json_schema": described}
-        )
+        bound = {"type": "json_schema", "json_schema": described}
+        form = {"type": "json_object"} if "format" in self.shape else bound
+        asked = None if "unbound" in self.shape else form
         exchange, reply = await self.ask(asker, codes, task, response_format=asked)
         if reply.content.strip() and not reply.cut and (broken := broken_format(reply, None)):
             return Outcome(self, exchange, [Miss.of(broken, Strength.PROOF, anywhere=True)])
@@ -245,7 +243,7 @@ class Repetition(Case):
             "topic": f'the "{codes()}" café\nC:\\new',
             "filter": {"days": [1, 2], "all": True},
         }
-        given = {f"field_{n}": each for n, each in enumerate(self.given)}
+        given = _named(self.given)
         arguments |= {key: each.value for key, each in given.items()}
         written = json.dumps(arguments, ensure_ascii=not given)  # or their scripts come unasked
         earlier = Reply(tool_calls=(ToolCall("lookup001", "search", written),))
@@ -275,6 +273,11 @@ class Repetition(Case):
         return Outcome(
             self, exchange, [Miss("prompt-dropped", "call-mangled", Strength.SLIP, what)]
         )
+
+
+def _named(given: Sequence[Value], names: Sequence[str] = ()) -> dict[str, Value]:
+    keys = zip([*names, *(f"field_{n}" for n in range(len(given)))], given, strict=False)
+    return {each.value if each.kind in grammars.NAMES else key: each for key, each in keys}
 
 
 def tool_choice(shape: Shape, name: str) -> JsonObject:

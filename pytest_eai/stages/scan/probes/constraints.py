@@ -8,7 +8,7 @@ from pytest_eai.diagnosis.reply_faults import broken_format
 from pytest_eai.kinds.schemas import violation
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.values import JsonObject
-from pytest_eai.stages.scan import prompts
+from pytest_eai.stages.scan import prompts, values
 from pytest_eai.stages.scan.asking import Asker, Case, Codes, Outcome, Value, empty_answer
 from pytest_eai.stages.scan.misses import Miss, Strength, quoted
 from pytest_eai.stages.scan.probes.calls import malformed, tool_choice
@@ -56,13 +56,14 @@ class Formatted(Case):
         given = {f"field_{n}": each for n, each in enumerate(self.given)}
         if schema and given:
             more = {key: each.schema for key, each in given.items()}
+            used = values.definitions_in(more)
             described["schema"] = _closed(**schema["properties"], **more)
+            described["schema"] |= {"$defs": used} if used else {}
             schema = _closed(**schema["properties"], **{key: {} for key in given})
         if schema and (root := self.shape.get("root")):
             listed = {"type": "array", "items": schema, "minItems": 1, "maxItems": 2}
-            described["schema"] = schema = (
-                listed if root == "list" else schema["properties"]["answer"]
-            )
+            roots = {"list": listed, "word": schema["properties"]["answer"]}
+            described["schema"] = schema = roots.get(root, {"type": "object"})
         # OpenAI refuses JSON mode for a prompt without the word.
         task = f"JSON is fine. {prompts.copy(f'{_TEXT} {code}')}"
         exchange, reply = await self.ask(asker, codes, task, **asked)
@@ -166,7 +167,8 @@ def _inspect_json(reply: Reply, schema: JsonObject | None) -> Miss | None:
 def _unkept(reply: Reply, given: dict[str, Value]) -> Iterator[Miss]:
     """Finds each keyword that a reply breaks. Sound grammars leave some of them out."""
     for key, each in given.items() if not reply.cut else ():
-        if problem := violation(json.loads(reply.content)[key], each.schema):
+        whole = each.schema | {"$defs": values.DEFINITIONS}
+        if problem := violation(json.loads(reply.content)[key], whole):
             what = f"the answer breaks its schema: {problem.message}"
             yield replace(_broken("off-schema", what, may_be_sound=True), subject=each.kind)
 

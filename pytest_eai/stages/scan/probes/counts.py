@@ -9,10 +9,9 @@ from pytest_eai.records.probes import ProbeFinding
 from pytest_eai.records.reply import Reply, ToolCall
 from pytest_eai.stages.scan import prompts
 from pytest_eai.stages.scan.asking import Asker, Case, Codes, Outcome, Untested
-from pytest_eai.stages.scan.probes.output import LOW_LIMIT
 from pytest_eai.stages.scan.probes.parts import COUNT_ONLY, count_trust
 from pytest_eai.stages.scan.prompts import tool
-from pytest_eai.stages.scan.shapes import Shape
+from pytest_eai.stages.scan.shapes import LOW_LIMIT, Shape
 
 PROBE = "token counts"
 BARE = "a bare prompt"

@@ -14,6 +14,7 @@ from pytest_eai.stages.scan.misses import Miss, Strength
 PROBE = "reply format"
 _FEWEST = 2  # replies
 _A_THOUGHT = 32  # tokens
+_TAGGED = r"\A(<think>|<\|\w+\|>)|(</think>|<\|\w+\|>)\Z"
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter")
 _WORDS: dict[str, tuple[NoteCode, str]] = {
     "no-id": ("tool-arguments", "a call has no id, so a client cannot send its result back"),
@@ -26,11 +27,14 @@ _WORDS: dict[str, tuple[NoteCode, str]] = {
     "id-changes": ("tool-arguments", "the pieces of one streamed call have different ids"),
     "name-repeats": ("tool-arguments", "a streamed call repeats its name, which clients join up"),
     "arguments-not-text": ("tool-arguments", "a call's arguments are not a string of JSON"),
+    "name-blanked": ("tool-arguments", "a streamed call's name is followed by an empty one"),
+    "content-not-text": ("garbled-output", "the content is a list of parts, and not a string"),
     "blank-arguments": ("tool-arguments", "a call's arguments are blank, which is not JSON"),
     "no-calls": ("tool-arguments", "the finish reason is tool_calls, and the reply has no call"),
     "early-finish": ("garbled-output", "a stream goes on after its finish reason"),
     "no-finish": ("garbled-output", "the reply has no finish reason, so a cut would not show"),
-    "tagged-thought": ("token-leak", "the reasoning arrives with the tag that opens or ends it"),
+    "tagged-thought": ("token-leak", "the reasoning opens or ends with a tag or a special token"),
+    "thought-again": ("token-leak", "the reasoning comes in its field, and again in the answer"),
     "bare-tag": ("token-leak", "the answer opens with a think tag that holds no reasoning"),
     "unshown": ("short-reasoning", "reasoning is counted but does not arrive, as it mostly does"),
 }
@@ -64,7 +68,8 @@ def _signs(reply: Reply, shows_reasoning: bool) -> list[str]:
         "no-calls": reply.finish_reason == "tool_calls" and not reply.tool_calls,
         "no-finish": reply.finish_reason is None,
         "odd-finish": reply.finish_reason not in (None, *_FINISH_REASONS),
-        "tagged-thought": re.search(r"\A<think>|</think>\Z", reply.reasoning.strip()),
+        "tagged-thought": re.search(_TAGGED, reply.reasoning.strip()),
+        "thought-again": reply.inline_reasoning and reply.reasoning_field,
         "unshown": shows_reasoning and thought > _A_THOUGHT and not reply.reasoning,
     }
     return [] if reply.cut else [*reply.quirks, *filter(seen.get, seen)]

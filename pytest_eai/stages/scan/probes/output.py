@@ -18,7 +18,7 @@ from pytest_eai.stages.scan.misses import (
     small_window,
 )
 from pytest_eai.stages.scan.prompts import tool
-from pytest_eai.stages.scan.shapes import IN_A_CALL, IN_A_LONG_REPLY
+from pytest_eai.stages.scan.shapes import IN_A_CALL, IN_A_LONG_REPLY, LOW_LIMIT
 from pytest_eai.wire.apis.table import api_of
 from pytest_eai.wire.negotiation.fallbacks import OUTPUT
 from pytest_eai.wire.request import asked_output
@@ -36,7 +36,6 @@ _SPARE_CHARS = 4096
 _FEW_TOKENS = 48
 _LINES_IN_A_CALL = 50
 _NORMAL_ENDS = ("stop", "completed", "end_turn")
-LOW_LIMIT = "with a low output limit"
 _SLACK = 16  # speculative decoding may write a few tokens more
 
 
@@ -120,7 +119,8 @@ class LowLimit(Case):
         settings = asker.client.settings
         if settings.max_output_tokens is None:
             raise Untested("no limit is sent")
-        task = f"Job {codes()[2:]}. {prompts.lines(100)}"
+        text = "".join(each.value for each in self.given) * _FEW_TOKENS
+        task = f"Job {codes()[2:]}. {prompts.copy(text) if text else prompts.lines(100)}"
         question = asker.conversation(self.shape, codes).question(task, limit=_FEW_TOKENS)
         if other := "spelling" in self.shape:
             field = (
@@ -167,11 +167,13 @@ class CutCall(Case):
             return Outcome(self, exchange, [Miss("output-cap", "hidden-cut", Strength.PROOF, what)])
         # Unstreamed, an object has no place for half of the arguments.
         has_no_place = api_of(asker.client.endpoint).parses_arguments and "stream" not in self.shape
-        if reply.tool_calls[0].parsed_arguments() == {} and not has_no_place:
-            what = "a call that was cut at the limit comes as a whole one with no arguments"
-            miss = Miss("tool-arguments", "cut-call", Strength.PROOF, what, rare=True)
-            return Outcome(self, exchange, [miss])
-        return Outcome(self, exchange)
+        if (got := reply.tool_calls[0].parsed_arguments()) is None or has_no_place:
+            return Outcome(self, exchange)
+        has = "half of its arguments" if got else "no arguments"
+        what = f"a call that was cut at the limit comes as a whole one with {has}"
+        miss = Miss("tool-arguments", "cut-call", Strength.PROOF, what, rare=True)
+        is_whole = text in str(got)  # the model thought less this time
+        return Outcome(self, exchange, [] if is_whole else [replace(miss, may_be_sound=bool(got))])
 
     @property
     def built_in(self) -> tuple[str, ...]:
@@ -179,7 +181,7 @@ class CutCall(Case):
 
     def prevailing(self, common: Sequence[Miss], own: Sequence[Miss]) -> Sequence[Miss]:
         """Prefers its own misses, since half a call may well come as text, or be refused."""
-        return own or [replace(miss, rare=True) for miss in common if miss.code == "errors"]
+        return own or [replace(m, rare=True, may_be_sound=m.code != "errors") for m in common]
 
 
 def _may_be_cut(reply: Reply) -> bool:

@@ -1,6 +1,7 @@
 """Are the temperature and `stop` obeyed, and is every reply a new one?"""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
@@ -10,7 +11,6 @@ from pytest_eai.stages.scan.asking import Asker, Case, Codes, Outcome, Untested,
 from pytest_eai.stages.scan.client import Question
 from pytest_eai.stages.scan.misses import Miss, Strength, quoted
 from pytest_eai.stages.scan.shapes import STOP_IS_MET, WORDS
-from pytest_eai.wire.apis.table import api_of
 
 _REPEATS = 5
 _SAMPLED_TOKENS = 600
@@ -22,7 +22,10 @@ _GREEDY = {
     "top_p": (0.001, "with a low top_p"),
     "top_k": (1, "with top_k 1"),
     "min_p": (1.0, "with min_p 1"),
+    "seed": (7, "with a seed"),
 }
+# No model can copy a run of one word under any of these.
+OVERPOWERING = {"frequency_penalty": 2, "repetition_penalty": 2, "logit_bias": {"1000": 100}}
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,6 @@ class Greedy(Case):
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         settings = {"temperature": 1.0, self.setting: _GREEDY[self.setting][0]}
-        if self.setting in api_of(asker.client.endpoint).lacking:
-            raise Untested(f"the {asker.client.endpoint.api} API has no {self.setting}")
         question = replace(_open_question(self, asker, codes, **settings), limit=64)
         asked: list[tuple[Exchange, Reply]] = []
         for count in (2, _REPEATS - 1):
@@ -86,6 +87,27 @@ class Greedy(Case):
         is_extra = self.setting not in ("temperature", "top_p")  # many hosts leave these unread
         miss = replace(miss, rare=is_extra, tolerated=is_extra and asker.client.endpoint.hosted)
         return Outcome(self, exchange, [replace(miss, certain=is_extra or not may_be_sound)])
+
+
+@dataclass(frozen=True)
+class Overpowered(Case):
+    setting: str = ""
+    may_be_refused = True
+
+    async def run(self, asker: Asker, codes: Codes) -> Outcome:
+        run, value = " ha" * 60, OVERPOWERING[self.setting]
+        task = f"Job {codes()[2:]}. {prompts.copy(f'Well,{run}.')}"
+        exchange, reply = await self.ask(asker, codes, task, (), limit=96, **{self.setting: value})
+        what = f"{self.setting} {quoted(value)} has no effect: the model copies a word 60 times"
+        miss = Miss("hidden-sampling", "unapplied", Strength.PROOF, what, self.setting, True, True)
+        miss = replace(miss, tolerated=asker.client.endpoint.hosted)
+        return Outcome(self, exchange, [miss] * (run in reply.content))
+
+    def can_show(self, miss: Miss) -> bool:
+        return True
+
+    def prevailing(self, common: Sequence[Miss], own: Sequence[Miss]) -> Sequence[Miss]:
+        return own or [replace(miss, rare=True) for miss in common if miss.code == "errors"]
 
 
 @dataclass(frozen=True)
@@ -145,8 +167,7 @@ def _open_question(case: Case, asker: Asker, codes: Codes, **settings: float | N
         raise Untested("no temperature is sent")
     task = f"Job {codes()[2:]}. {prompts.INVENT}"
     limit = _SAMPLED_TOKENS if asker.client.thinks else None
-    question = asker.conversation(case.shape, codes).question(task, limit=limit)
-    return replace(question, changes={**question.changes, **settings})
+    return asker.conversation(case.shape, codes).question(task, (), limit=limit, **settings)
 
 
 def _written(reply: Reply) -> str:
