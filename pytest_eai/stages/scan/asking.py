@@ -16,6 +16,7 @@ from pytest_eai.diagnosis.reply_faults import (
     reasoning_in_answer,
     reply_fault,
 )
+from pytest_eai.records.faults import NoteCode
 from pytest_eai.records.images import prompt_tokens
 from pytest_eai.records.reply import Exchange, Failure, Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject, digest
@@ -51,6 +52,8 @@ _A_START = 256  # tokens, which show whether a reply opens with reasoning
 _SPARE = 3  # tokens, which are fewer than one step of speculative decoding may write
 _STUCK = 64  # times one character
 _UNSEEN_TOKENS = 32  # more than a template's own tokens add to an answer
+# The signs of settings that many hosts leave unread, and of turns that they merge.
+_HOSTS_DO = ("top_k", "min_p", "seed", "unapplied", "several-calls", misses.MISPLACED)
 _CRASH_STATUSES = (None, 500, 502)  # None: the error came inside a reply
 
 
@@ -86,6 +89,8 @@ class Case(ABC):
     is_basic: ClassVar[bool] = False  # the weakest model manages it, so it has its own findings
     may_be_refused: ClassVar[bool] = False  # it rests on an optional feature
     shows_once: ClassVar[bool] = False  # asking it changes what it tests
+    spoils_its_reply: ClassVar[bool] = False  # on purpose, so that stray text in it says little
+    needs: ClassVar[str] = ""  # the feature that it is a test of
     occasion: ClassVar[str] = ""  # what sets its request apart from plain text, whatever its shape
 
     @abstractmethod
@@ -97,6 +102,12 @@ class Case(ABC):
         """Sends a task in a request of its shape."""
         question = asker.conversation(self.shape, codes).question(task, tools, **more)
         return await asker.ask_after(self.shape.get("again"), question, codes)
+
+    def proved(
+        self, exchange: Exchange, code: NoteCode, sign: str, what: str, **flags: Any
+    ) -> "Outcome":
+        """Ends a try with a miss that no model can cause."""
+        return Outcome(self, exchange, [Miss(code, sign, Strength.PROOF, what, **flags)])
 
     def has_any(self, features: set[str]) -> bool:
         return not features.isdisjoint({*self.shape, *map(":".join, self.shape.items())})
@@ -148,10 +159,13 @@ class Case(ABC):
         return self
 
     def can_show(self, miss: Miss) -> bool:
-        return not miss.subject or miss.subject in self.kinds
+        is_asked = not self.needs or self.needs in self.shape
+        return is_asked and (not miss.subject or miss.subject in self.kinds)
 
     def simpler(self, miss: Miss) -> Iterator[tuple[str, "Case"]]:
         """Yields each case that is one step simpler, under a name for that step."""
+        if self.is_basic and not self.needs:
+            return
         for name in self.shape:
             yield name, self.shaped(**{name: ""})
         for name, level in self.shape.items():
@@ -191,6 +205,8 @@ class Case(ABC):
     def prevailing(self, common: Sequence[Miss], own: Sequence[Miss]) -> Sequence[Miss]:
         """Chooses between the misses that every reply is searched for and this case's own. One of
         the former, such as leaked markup, explains whatever else is wrong with the reply."""
+        if self.spoils_its_reply:
+            return own or [replace(m, rare=True, may_be_sound=m.code != "errors") for m in common]
         return common or own
 
 
@@ -379,6 +395,8 @@ class Asker:
             ]
         else:
             found = [self._if_vanished(miss, outcome.exchange.reply or Reply()) for miss in found]
+        if self.client.endpoint.hosted:
+            found = [replace(m, tolerated=m.tolerated or m.sign in _HOSTS_DO) for m in found]
         if case.has_any(RARE_FEATURES):
             found = [replace(miss, rare=True) for miss in found]
         return replace(outcome, misses=found, seconds=time.monotonic() - began, turn=turn)

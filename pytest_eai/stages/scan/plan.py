@@ -20,7 +20,6 @@ from pytest_eai.stages.scan.probes.output import CutCall, LongOutput, LowLimit
 from pytest_eai.stages.scan.probes.parts import Cached, Parts
 from pytest_eai.stages.scan.probes.reasoning import BESIDE, Effort, ReasonsBeside
 from pytest_eai.stages.scan.probes.sampling import (
-    OVERPOWERING,
     Greedy,
     Overpowered,
     Stops,
@@ -48,6 +47,7 @@ _THINKING = ("", "lower", "off")  # dictated calls are many enough to compare th
 _MODES: tuple[Shape, ...] = ({}, _STREAMED)
 _SHORT_PREFIX = 300  # tokens. Caches keep blocks of up to 256
 _ROOM_FOR_A_CROWD = 30_000  # tokens of prompt, a tenth of which holds dozens of tools
+_BIAS = {"1000": 100}  # towards any one token
 _FILE_LINES = 280
 _KEYED = Value("an object with odd keys", grammars.ODD_KEYS, {"type": "object"}, is_hard=True)
 _DRAWS = 4  # of each kind of value
@@ -422,7 +422,8 @@ def _settings() -> Iterator[Case]:
     yield from (
         Greedy(EQUIVALENT, {"thinking": "off"}, name) for name in ("top_k", "min_p", "seed")
     )
-    yield from (Overpowered(EQUIVALENT, {"thinking": "off"}, name) for name in OVERPOWERING)
+    for setting in {"frequency_penalty": 2, "repetition_penalty": 2, "logit_bias": _BIAS}.items():
+        yield Overpowered(EQUIVALENT, {"thinking": "off"}, given=(Value(*setting),))
 
 
 def _beside_reasoning(seed: int) -> Iterator[Case]:

@@ -225,10 +225,8 @@ class DictatedJson(Dictation):
             return Outcome(self, exchange, [Miss.of(broken, Strength.PROOF, anywhere=True)])
         if not (got := ToolCall("", "", reply.content).parsed_arguments()):
             return Outcome(self, exchange, inconclusive=True)  # which another probe looks into
-        found = [
-            replace(m, code="structured-output", anywhere=True)
-            for m in self._changes(got, wanted, asker)
-        ]
+        changes = self._changes(got, wanted, asker)
+        found = [replace(miss, code="structured-output", anywhere=True) for miss in changes]
         return Outcome(self, exchange, found)
 
 
@@ -239,28 +237,19 @@ class Repetition(Case):
     occasion = IN_A_PLAIN_CALL
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
-        arguments: JsonObject = {
-            "topic": f'the "{codes()}" café\nC:\\new',
-            "filter": {"days": [1, 2], "all": True},
-        }
-        given = _named(self.given)
+        topic, given = f'the "{codes()}" café\nC:\\new', _named(self.given)
+        arguments: JsonObject = {"topic": topic, "filter": {"days": [1, 2], "all": True}}
         arguments |= {key: each.value for key, each in given.items()}
         written = json.dumps(arguments, ensure_ascii=not given)  # or their scripts come unasked
         earlier = Reply(tool_calls=(ToolCall("lookup001", "search", written),))
         schema = {"topic": {"type": "string"}, "filter": {"type": "object"}}
         schema |= {key: each.schema for key, each in given.items()}
         task = f"{prompts.CALL_AGAIN}search now, with exactly the same arguments."
-        question = asker.conversation(self.shape, codes).question(
-            task, [tool("search", "Search.", schema)]
-        )
-        history = [
-            *prompts.said("Search for it."),
-            *prompts.with_result(earlier, "Try again later."),
-        ]
-        history.append(Reply("The search was busy.").as_message())
-        exchange, reply = await asker.ask(
-            replace(question, messages=[*history, *question.messages])
-        )
+        tools = [tool("search", "Search.", schema)]
+        question = asker.conversation(self.shape, codes).question(task, tools)
+        turns = [*prompts.said("Search for it."), *prompts.with_result(earlier, "Try again later.")]
+        turns += [Reply("The search was busy.").as_message(), *question.messages]
+        exchange, reply = await asker.ask(replace(question, messages=turns))
         got = reply.tool_calls[0].parsed_arguments() if reply.tool_calls else None
         if got is None or not (change := value_change(arguments, got)):
             return Outcome(self, exchange, inconclusive=got is None)
@@ -270,9 +259,8 @@ class Repetition(Case):
         if [call.parsed_arguments() for call in control.tool_calls] != [arguments]:
             raise Untested("its arguments do not come through even when they are dictated")
         what = f"an earlier call reaches the model mangled. Repeated, {change.what}"
-        return Outcome(
-            self, exchange, [Miss("prompt-dropped", "call-mangled", Strength.SLIP, what)]
-        )
+        miss = Miss("prompt-dropped", "call-mangled", Strength.SLIP, what)
+        return Outcome(self, exchange, [miss])
 
 
 def _named(given: Sequence[Value], names: Sequence[str] = ()) -> dict[str, Value]:

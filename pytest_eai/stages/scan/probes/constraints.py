@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from pytest_eai.diagnosis.reply_faults import broken_format
 from pytest_eai.kinds.schemas import violation
@@ -49,6 +50,8 @@ def response_format(shape: Shape, suffix: str) -> JsonObject:
 
 @dataclass(frozen=True)
 class Formatted(Case):
+    needs = "format"
+
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         code, asked = codes(), response_format(self.shape, codes()[-4:])
         described = asked["response_format"].get("json_schema", {})
@@ -72,12 +75,11 @@ class Formatted(Case):
         miss = _inspect_json(reply, schema)
         return Outcome(self, exchange, [miss] if miss else list(_unkept(reply, given)))
 
-    def can_show(self, miss: Miss) -> bool:
-        return "format" in self.shape and super().can_show(miss)
-
 
 @dataclass(frozen=True)
 class Chosen(Case):
+    needs = "choice"
+
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         level, schema = self.shape["choice"], _schema(False, codes()[-4:])
         # Some templates show neither a number's enum nor that it must be whole.
@@ -89,9 +91,6 @@ class Chosen(Case):
         miss = _inspect_choice(reply, level, schema)
         return Outcome(self, exchange, [miss] if miss else [])
 
-    def can_show(self, miss: Miss) -> bool:
-        return "choice" in self.shape
-
     @property
     def built_in(self) -> tuple[str, ...]:
         return (WORDS["tools:many"],) if self.shape.get("choice") == "none" else (IN_A_CALL,)
@@ -99,7 +98,7 @@ class Chosen(Case):
 
 @dataclass(frozen=True)
 class CallsBesideFormat(Case):
-    occasion = IN_A_CALL
+    needs, occasion = "format", IN_A_CALL
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         asked = response_format(self.shape, "0000")
@@ -110,19 +109,13 @@ class CallsBesideFormat(Case):
         # Many grammars leave room for nothing but the schema.
         return Outcome(self, exchange, [_broken("no-call", what, may_be_sound=True)])
 
-    def can_show(self, miss: Miss) -> bool:
-        return "format" in self.shape
-
 
 @dataclass(frozen=True)
 class OneCall(Case):
     """Two calls are dictated, and the request allows one at a time."""
 
     may_be_refused = True
-
-    @property
-    def built_in(self) -> tuple[str, ...]:
-        return IN_A_CALL, "with parallel_tool_calls false"
+    built_in = IN_A_CALL, "with parallel_tool_calls false"
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         task, tools = _calls(codes, 2), [_COPY_TOOL]
@@ -130,8 +123,7 @@ class OneCall(Case):
         if len(reply.tool_calls) < 2:
             return Outcome(self, exchange)
         what = f"{len(reply.tool_calls)} calls come, though parallel_tool_calls is false"
-        miss = _broken("several-calls", what, may_be_sound=True)  # many hosts leave it unread
-        miss = replace(miss, rare=True, tolerated=asker.client.endpoint.hosted)
+        miss = _broken("several-calls", what, may_be_sound=True, rare=True)
         return Outcome(self, exchange, [miss])
 
 
@@ -139,8 +131,8 @@ def _calls(codes: Codes, count: int = 1) -> str:
     return prompts.calls([("copy_text", json.dumps({"text": codes()})) for _ in range(count)])
 
 
-def _broken(sign: str, what: str, *, may_be_sound: bool = False) -> Miss:
-    return Miss("structured-output", sign, Strength.PROOF, what, may_be_sound=may_be_sound)
+def _broken(sign: str, what: str, **flags: Any) -> Miss:
+    return Miss("structured-output", sign, Strength.PROOF, what, **flags)
 
 
 def _inspect_json(reply: Reply, schema: JsonObject | None) -> Miss | None:
@@ -159,9 +151,7 @@ def _inspect_json(reply: Reply, schema: JsonObject | None) -> Miss | None:
     if "\\\\" in text and _TEXT not in text:
         what = f"the JSON's strings hold stray backslashes: {quoted(value)}"
         return Miss("structured-output", "escaped", Strength.HINT, what)
-    return (
-        _disorder(value, schema, "response_format") if schema and "properties" in schema else None
-    )
+    return _disorder(value, schema) if schema and "properties" in schema else None
 
 
 def _unkept(reply: Reply, given: dict[str, Value]) -> Iterator[Miss]:
@@ -170,7 +160,7 @@ def _unkept(reply: Reply, given: dict[str, Value]) -> Iterator[Miss]:
         whole = each.schema | {"$defs": values.DEFINITIONS}
         if problem := violation(json.loads(reply.content)[key], whole):
             what = f"the answer breaks its schema: {problem.message}"
-            yield replace(_broken("off-schema", what, may_be_sound=True), subject=each.kind)
+            yield _broken("off-schema", what, may_be_sound=True, subject=each.kind)
 
 
 def _inspect_choice(reply: Reply, level: str, schema: JsonObject) -> Miss | None:
@@ -195,14 +185,14 @@ def _inspect_choice(reply: Reply, level: str, schema: JsonObject) -> Miss | None
         # Some servers force only the call's opening, and leave the rest to the model.
         what = f"a forced call breaks its schema: {problem.message}"
         return Miss("structured-output", "call-off-schema", Strength.SLIP, what)
-    return _disorder(arguments, schema, "tools")
+    return _disorder(arguments, schema, of_a_call=True)
 
 
-def _disorder(value: JsonObject, schema: JsonObject, field: str) -> Miss | None:
+def _disorder(value: JsonObject, schema: JsonObject, *, of_a_call: bool = False) -> Miss | None:
     keys, wanted = list(value), list(schema["properties"])
     if keys == wanted:
         return None
     # Sorting is a program's doing, though some sound templates sort a tool's parameters.
-    may_be_sound = keys != sorted(keys) or field == "tools"
+    may_be_sound = keys != sorted(keys) or of_a_call
     what = f"the keys come as {quoted(keys)}, not in the schema's order, {quoted(wanted)}"
     return _broken("key-order", what, may_be_sound=may_be_sound)

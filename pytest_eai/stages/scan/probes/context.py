@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pytest_eai.diagnosis.reply_faults import counted_output
+from pytest_eai.records.faults import NoteCode
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.values import CHARS_PER_TOKEN
 from pytest_eai.stages.scan import prompts
@@ -58,7 +59,8 @@ class Ladder:
 @dataclass(frozen=True)
 class Recall(Case):
     ladder: Ladder = Ladder()
-    is_basic = True
+    is_basic, needs = True, "length"
+    built_in = "in recall", "streamed"
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         code, length = codes(), self.length
@@ -68,11 +70,8 @@ class Recall(Case):
         counted, is_recalled = reply.usage.prompt_tokens, code in reply.content
         tokens = max(likely, counted or 0) or length
         detail = f"prompts of up to {counted if counted and counted > least else length:,} tokens"
-        if (
-            counted
-            and counted < least
-            and not (is_recalled and self.ladder.is_placeholder(counted))
-        ):
+        is_true = not (is_recalled and self.ladder.is_placeholder(counted))
+        if counted and is_true and counted < least:
             what = f"the prompt is silently cut: of about {likely:,} tokens sent, only "
             what += f"{counted:,} were counted by the server"
             clipped = Miss("context-truncated", "clipped", Strength.PROOF, what, certain=True)
@@ -85,25 +84,12 @@ class Recall(Case):
             return Outcome(self, exchange, detail=detail)
         if reply.cut and not reply.content.strip():
             return Outcome(self, exchange, _no_room(asker, reply, length), inconclusive=True)
-        what = (
-            f"in a prompt of about {tokens:,} tokens, the model could not repeat a code from the "
-        )
-        what += f"first line. It answered {quoted(reply.content)}"
-        miss = Miss(
-            "context-truncated", "not-recalled", Strength.SLIP, what, tokens=length or tokens
-        )
-        if (
-            counted and self.ladder.rate and counted >= _WHOLE * likely
-        ):  # all of the prompt is there, then
-            miss = replace(miss, code="garbled-output")
+        what = f"in a prompt of about {tokens:,} tokens, the model could not repeat a code "
+        what += f"from the first line. It answered {quoted(reply.content)}"
+        is_all_there = counted and self.ladder.rate and counted >= _WHOLE * likely
+        fault: NoteCode = "garbled-output" if is_all_there else "context-truncated"
+        miss = Miss(fault, "not-recalled", Strength.SLIP, what, tokens=length or tokens)
         return Outcome(self, exchange, [replace(miss, may_be_sound=length > asker.needed_tokens)])
-
-    @property
-    def built_in(self) -> tuple[str, ...]:
-        return "in recall", "streamed"
-
-    def can_show(self, miss: Miss) -> bool:
-        return "length" in self.shape
 
     def simpler(self, miss: Miss) -> Iterator[tuple[str, Case]]:
         return iter(()) if miss.certain and miss.sign != "window" else super().simpler(miss)

@@ -1,7 +1,6 @@
 """Output limits: what is accepted, what is then allowed, and whether long output is whole."""
 
 import json
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_eai.diagnosis.reply_faults import counted_output
@@ -11,17 +10,12 @@ from pytest_eai.stages.scan import prompts
 from pytest_eai.stages.scan.asking import Asker, Case, Codes, Outcome, Untested
 from pytest_eai.stages.scan.changes import shared_start
 from pytest_eai.stages.scan.client import ProbeClient
-from pytest_eai.stages.scan.misses import (
-    Miss,
-    Strength,
-    quoted,
-    small_window,
-)
+from pytest_eai.stages.scan.misses import Miss, Strength, quoted, small_window
 from pytest_eai.stages.scan.prompts import tool
 from pytest_eai.stages.scan.shapes import IN_A_CALL, IN_A_LONG_REPLY, LOW_LIMIT
 from pytest_eai.wire.apis.table import api_of
 from pytest_eai.wire.negotiation.fallbacks import OUTPUT
-from pytest_eai.wire.request import asked_output
+from pytest_eai.wire.request import OUTPUT_FIELDS, asked_output
 
 # Hard reasoning loses answers at 32,768 tokens. A model that does not reason needs few.
 _ENOUGH_TO_THINK = 65_536
@@ -52,32 +46,22 @@ class OutputLimit(Case):
         if accepted is None:
             raise Untested("no limit is sent, so the server's own default applies")
         exchange, reply = await self._write(asker, codes, min(_FIRST_LIMIT, accepted))
-        limit = min(
-            int(_FIRST_LIMIT * self.seconds / max(exchange.seconds, 1e-3)), _MOST_TOKENS, accepted
-        )
+        in_time = int(_FIRST_LIMIT * self.seconds / max(exchange.seconds, 1e-3))
+        limit = min(in_time, _MOST_TOKENS, accepted)
         if not asker.affordable_tokens.done():
             asker.affordable_tokens.set_result(limit)
         if _may_be_cut(reply) and limit > 2 * _FIRST_LIMIT:
             exchange, reply = await self._write(asker, codes, limit)
         found = [*_broken_off(reply), *_too_low(asker.client, accepted)]
-        tokens = counted_output(reply)
-        length = (
-            f"{tokens:,} tokens"
-            if tokens
-            else f"{len(reply.reasoning + reply.content):,} characters"
-        )
         ending = "wrote" if _may_be_cut(reply) else "the model ended by itself after"
         most = min(accepted, asker.client.settings.context_window or accepted)
-        detail = f"it accepts a limit of {most:,}, and {ending} {length}. "
+        detail = f"it accepts a limit of {most:,}, and {ending} {_length(reply)}. "
         detail += "A hidden cap above that would go unseen"
         return Outcome(self, exchange, found, detail)
 
     async def _write(self, asker: Asker, codes: Codes, limit: int) -> tuple[Exchange, Reply]:
         task = f"Job {codes()[2:]}. {prompts.lines(3 * _MOST_LINES)}"
         return await self.ask(asker, codes, task, limit=limit)
-
-    def simpler(self, miss: Miss) -> Iterator[tuple[str, Case]]:
-        return iter(())
 
 
 @dataclass(frozen=True)
@@ -101,9 +85,7 @@ class LongOutput(Case):
         is_capped = reply.cut and tokens < room and not asker.fills_window(reply)
         if is_capped and asked_output(exchange.request) is None:
             what = f"with no limit asked for, output stops at {tokens:,} tokens"
-            found = [
-                Miss("output-cap", "default", Strength.PROOF, what, certain=True, tokens=tokens)
-            ]
+            return self.proved(exchange, "output-cap", "default", what, certain=True, tokens=tokens)
         # A model may give a program that prints the lines, or only the first and the last.
         is_unwritten = not found and prompts.line(_FEWEST_LINES) not in reply.content
         detail = f"up to {count:,} known lines"
@@ -123,24 +105,19 @@ class LowLimit(Case):
         task = f"Job {codes()[2:]}. {prompts.copy(text) if text else prompts.lines(100)}"
         question = asker.conversation(self.shape, codes).question(task, limit=_FEW_TOKENS)
         if other := "spelling" in self.shape:
-            field = (
-                "max_tokens" if settings.output_field != "max_tokens" else "max_completion_tokens"
-            )
+            (field,) = set(OUTPUT_FIELDS) - {settings.output_field}
             question = replace(question, changes={**question.changes, "output_field": field})
         exchange, reply = await asker.ask(question)
         tokens = counted_output(reply) or len(reply.reasoning + reply.content) // 8
         answer = tokens - (reply.usage.reasoning_tokens or len(reply.reasoning) // 3)
         if tokens > _FEW_TOKENS + _SLACK:
-            what = (
-                f"the output limit is ignored: {tokens:,} tokens come, with {_FEW_TOKENS} asked for"
-            )
+            what = f"the output limit of {_FEW_TOKENS} tokens is ignored: {tokens:,} come"
             # Some hosts limit the answer alone, and Ollama knows only one name for the limit.
             may_be_sound = other or answer <= _FEW_TOKENS + _SLACK
-            miss = Miss("output-cap", "ignored", Strength.PROOF, what, may_be_sound=may_be_sound)
-            return Outcome(self, exchange, [miss])
+            return self.proved(exchange, "output-cap", "ignored", what, may_be_sound=may_be_sound)
         if tokens == _FEW_TOKENS and reply.finish_reason in _NORMAL_ENDS:
             what = f"a reply that was cut at its limit has the finish reason {reply.finish_reason}"
-            return Outcome(self, exchange, [Miss("output-cap", "hidden-cut", Strength.PROOF, what)])
+            return self.proved(exchange, "output-cap", "hidden-cut", what)
         return Outcome(self, exchange)
 
 
@@ -148,7 +125,8 @@ class LowLimit(Case):
 class CutCall(Case):
     """A limit that falls inside a call. The client must be able to tell that from a whole one."""
 
-    may_be_refused = True
+    may_be_refused = spoils_its_reply = True  # half a call may well come as text, or be refused
+    built_in = IN_A_CALL, LOW_LIMIT
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         text = " ".join(map(prompts.line, range(_LINES_IN_A_CALL)))
@@ -164,24 +142,21 @@ class CutCall(Case):
             return Outcome(self, exchange, inconclusive=True)
         if reply.finish_reason in (*_NORMAL_ENDS, "tool_calls", "tool_use"):
             what = f"a call that was cut at the limit has the finish reason {reply.finish_reason}"
-            return Outcome(self, exchange, [Miss("output-cap", "hidden-cut", Strength.PROOF, what)])
+            return self.proved(exchange, "output-cap", "hidden-cut", what)
         # Unstreamed, an object has no place for half of the arguments.
         has_no_place = api_of(asker.client.endpoint).parses_arguments and "stream" not in self.shape
-        if (got := reply.tool_calls[0].parsed_arguments()) is None or has_no_place:
+        got = reply.tool_calls[0].parsed_arguments()
+        if got is None or has_no_place or text in str(got):
             return Outcome(self, exchange)
         has = "half of its arguments" if got else "no arguments"
         what = f"a call that was cut at the limit comes as a whole one with {has}"
-        miss = Miss("tool-arguments", "cut-call", Strength.PROOF, what, rare=True)
-        is_whole = text in str(got)  # the model thought less this time
-        return Outcome(self, exchange, [] if is_whole else [replace(miss, may_be_sound=bool(got))])
+        flags = {"rare": True, "may_be_sound": bool(got)}
+        return self.proved(exchange, "tool-arguments", "cut-call", what, **flags)
 
-    @property
-    def built_in(self) -> tuple[str, ...]:
-        return IN_A_CALL, LOW_LIMIT
 
-    def prevailing(self, common: Sequence[Miss], own: Sequence[Miss]) -> Sequence[Miss]:
-        """Prefers its own misses, since half a call may well come as text, or be refused."""
-        return own or [replace(m, rare=True, may_be_sound=m.code != "errors") for m in common]
+def _length(reply: Reply) -> str:
+    tokens, chars = counted_output(reply), len(reply.reasoning + reply.content)
+    return f"{tokens:,} tokens" if tokens else f"{chars:,} characters"
 
 
 def _may_be_cut(reply: Reply) -> bool:
@@ -197,8 +172,7 @@ def _broken_off(reply: Reply, count: int = 3 * _MOST_LINES) -> list[Miss]:
     is_mid_line = len(whole) > 10 and last != next_line and next_line.startswith(last)
     if reply.cut or not (is_round or is_mid_line) or last == prompts.line(count):
         return []
-    where = f"{tokens:,} tokens" if tokens else f"{len(reply.content):,} characters"
-    what = f"output breaks off after {where}, and the finish reason does not say so"
+    what = f"output breaks off after {_length(reply)}, and the finish reason does not say so"
     if not is_round and len(whole) + 2 >= count:
         return []  # only the very end is lost, which copying shows
     return [Miss("output-cap", "silent", Strength.HINT, what, tokens=tokens)]
@@ -216,9 +190,7 @@ def _strays_from(reply: Reply, tokens: int) -> list[Miss]:
             before = len(reply.reasoning) + sum(map(len, written[: number - 1])) + number
             before += shared_start(wanted, line)
             start = tokens * before // len(reply.reasoning + reply.content)
-            what = (
-                f"after about {start:,} tokens of output, {quoted(wanted)} comes as {quoted(line)}"
-            )
+            what = f"about {start:,} tokens into a reply, {quoted(wanted)} comes as {quoted(line)}"
             return [Miss("garbled-output", "long-output", Strength.SLIP, what, tokens=start)]
     return []
 
@@ -226,9 +198,8 @@ def _strays_from(reply: Reply, tokens: int) -> list[Miss]:
 def _too_low(client: ProbeClient, accepted: int) -> list[Miss]:
     """Finds a limit or window that is too low. A profile or reference says what is needed."""
     profile = client.profile
-    needed = min(
-        profile.max_output_tokens, _ENOUGH_TO_THINK if client.thinks else _ENOUGH_TO_ANSWER
-    )
+    enough = _ENOUGH_TO_THINK if client.thinks else _ENOUGH_TO_ANSWER
+    needed = min(profile.max_output_tokens, enough)
     if accepted < needed and any(each.setting == OUTPUT for each in client.settings.fallbacks):
         what = f"only {accepted:,} output tokens can be asked for; {needed:,} are needed"
         miss = Miss("output-cap", "accepted", Strength.PROOF, what, tokens=accepted)

@@ -4,7 +4,6 @@ Every part holds a code, and the model lists them. One that it leaves out is len
 count of prompt tokens does not grow, the part never got there.
 """
 
-import itertools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -14,15 +13,7 @@ from pytest_eai.records.endpoint import TemplatePart
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.values import JsonObject
 from pytest_eai.stages.scan import prompts
-from pytest_eai.stages.scan.asking import (
-    DEAR,
-    Asker,
-    Case,
-    Codes,
-    Outcome,
-    Refused,
-    unasked_call,
-)
+from pytest_eai.stages.scan.asking import DEAR, Asker, Case, Codes, Outcome, Refused, unasked_call
 from pytest_eai.stages.scan.client import Question
 from pytest_eai.stages.scan.misses import MISPLACED, Miss, Strength
 from pytest_eai.stages.scan.prompts import tool
@@ -98,8 +89,7 @@ class Parts(Case):
 
         if not self.focus:
             suspicions = [rated(self._suspicion(part, asker)) for part in missing]
-            for miss in _misplaced(question, reply, marks) if "speakers" in self.shape else ():
-                suspicions.append(replace(miss, tolerated=asker.client.endpoint.hosted))
+            suspicions += _misplaced(question, reply, marks) if "speakers" in self.shape else ()
             # The last miss speaks for the reply. A call explains why it lists nothing.
             call = unasked_call(reply, self.shape) if len(missing) == len(marks) else None
             return Outcome(self, exchange, [*suspicions, *filter(None, [call])])
@@ -171,7 +161,7 @@ class Parts(Case):
 class Cached(Case):
     """One long prefix: cold, at once again under another question, and then with a change."""
 
-    occasion = "on a cached prefix"
+    needs, occasion = "length", "on a cached prefix"
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         fact, conversation = codes(), asker.conversation(self.shape, codes)
@@ -193,9 +183,6 @@ class Cached(Case):
             exchange, again = await asker.ask(conversation.question(prompts.RECALL_QUESTION))
             found = _forgotten(again, fact, "when its start is cached")
         return Outcome(self, exchange, found, detail)
-
-    def can_show(self, miss: Miss) -> bool:
-        return "length" in self.shape
 
 
 @dataclass(frozen=True)
@@ -223,10 +210,7 @@ def taken_together(evicted: Sequence[Outcome]) -> Sequence[Outcome]:
     """Lets misses on evicted prefixes confirm each other. A second try would hit the cache."""
     if len(evicted) < _BEYOND_SLIPS or not all(each.misses for each in evicted):
         return evicted
-    return [
-        replace(each, misses=[replace(miss, certain=True) for miss in each.misses])
-        for each in evicted
-    ]
+    return [replace(e, misses=[replace(m, certain=True) for m in e.misses]) for e in evicted]
 
 
 def _misplaced(asked: Question, reply: Reply, marks: dict[str, str]) -> Iterator[Miss]:
@@ -316,10 +300,8 @@ def _parts_of(shape: Shape) -> set[str]:
 
 
 def _rich_tool(mark: Callable[[str], str]) -> JsonObject:
-    counter = itertools.count()
-
     def word(part: str) -> str:
-        return "_".join(mark(part).split()) or f"word{next(counter)}"
+        return "_".join(mark(part).split())
 
     def text(**more: object) -> JsonObject:
         return {"type": "string", **more}
@@ -353,10 +335,5 @@ def _rich_tool(mark: Callable[[str], str]) -> JsonObject:
         },
     }
     owner = holding(name=text(description=f"A name.{mark('a definition under $defs')}"))
-    return tool(
-        "file_report",
-        f"File a report. {prompts.filler(_WORDY_CHARS)}{mark('the end of a long description')}",
-        properties,
-        required=["mode"],
-        **{"$defs": {"Owner": owner}},
-    )
+    about = f"File a report. {prompts.filler(_WORDY_CHARS)}{mark('the end of a long description')}"
+    return tool("file_report", about, properties, required=["mode"], **{"$defs": {"Owner": owner}})

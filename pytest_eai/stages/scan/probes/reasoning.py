@@ -46,10 +46,7 @@ class Reasons(Case):
             asker.measures[THOUGHT] = 0
             asker.samples[THOUGHT], _ = await asker.ask(_problems(asker, self.shape, codes)[0])
             raise Untested("the model is not expected to reason")
-        exchanges = [
-            *await _round(asker, self.shape, codes),
-            *await _round(asker, self.shape, codes),
-        ]
+        exchanges = await _round(asker, self.shape, codes) + await _round(asker, self.shape, codes)
         replies = [exchange.reply for exchange in exchanges if exchange.reply]
         tokens, is_counted = _mean_tokens(exchanges), all(map(counted_output, replies))
         detail = f"{tokens:,.0f} output tokens a reply"
@@ -68,8 +65,7 @@ class Reasons(Case):
         for fallback in asker.client.settings.fallbacks:
             if fallback.setting == SWITCH:
                 what += f". The switch that turns thinking on is refused ({fallback.refusal})"
-        miss = Miss("short-reasoning", "none", Strength.PROOF, what, certain=True)
-        return Outcome(self, exchanges[0], [miss])
+        return self.proved(exchanges[0], "short-reasoning", "none", what, certain=True)
 
 
 @dataclass(frozen=True)
@@ -132,10 +128,9 @@ class Effort(Case):
             plain = await _efforts(asker, {}, codes, (math.inf,) * len(_GROWN_BY_ROUND))
             if _mean_tokens(plain[1]) / _mean_tokens(plain[0]) < _CLEARLY_MORE * max(1, high / low):
                 raise Untested("the plain request's reasoning grows too little to compare with")
-        may_be_sound = not client.profile.expects_reasoning
+        flags = {"may_be_sound": not client.profile.expects_reasoning, "certain": True}
         what = f"the effort is ignored: the model writes {detail}"
-        miss = Miss("short-reasoning", "effort", Strength.PROOF, what, may_be_sound=may_be_sound)
-        return Outcome(self, highs[0], [replace(miss, certain=True)])
+        return self.proved(highs[0], "short-reasoning", "effort", what, **flags)
 
 
 async def _efforts(
@@ -161,9 +156,7 @@ def _problems(asker: Asker, shape: Shape, codes: Codes) -> list[Question]:
     more = response_format(shape, "0000")
     if "choice" in shape:
         shape, more["tool_choice"] = {"tools": "one", **shape}, shape["choice"]
-    tasks = (
-        f"Problem {codes()[2:]}. {problem}{prompts.ANSWER_ONLY}" for problem in prompts.PROBLEMS
-    )
+    tasks = (f"Problem {codes()[2:]}. {each}{prompts.ANSWER_ONLY}" for each in prompts.PROBLEMS)
     return [asker.conversation(shape, codes).question(task, **more) for task in tasks]
 
 
@@ -185,7 +178,5 @@ def _mean_tokens(exchanges: Sequence[Exchange]) -> float:
 
 def _growth(lows: Sequence[Exchange], highs: Sequence[Exchange]) -> float:
     """Gives the growth of all output, or of the reasoning alone, which a long answer hides."""
-    low, high = (
-        sum(len(each.reply.reasoning) for each in own if each.reply) for own in (lows, highs)
-    )
+    low, high = (sum(len(e.reply.reasoning) for e in own if e.reply) for own in (lows, highs))
     return max(_mean_tokens(highs) / _mean_tokens(lows), high / low if low else 0)

@@ -1,7 +1,6 @@
 """Are the temperature and `stop` obeyed, and is every reply a new one?"""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
@@ -24,8 +23,6 @@ _GREEDY = {
     "min_p": (1.0, "with min_p 1"),
     "seed": (7, "with a seed"),
 }
-# No model can copy a run of one word under any of these.
-OVERPOWERING = {"frequency_penalty": 2, "repetition_penalty": 2, "logit_bias": {"1000": 100}}
 
 
 @dataclass(frozen=True)
@@ -49,8 +46,8 @@ class Varies(Case):
         what = f"a prompt with many possible answers gets the same reply {_REPEATS} times"
         what += " at temperature 1" if warm else ""
         # A model's own default may be greedy.
-        miss = Miss("identical-repeats", "same", Strength.PROOF, what, may_be_sound=not warm)
-        return Outcome(self, exchange, [replace(miss, certain=True)])
+        flags = {"may_be_sound": not warm, "certain": True}
+        return self.proved(exchange, "identical-repeats", "same", what, **flags)
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,8 @@ class Greedy(Case):
         return "in an open reply", _GREEDY[self.setting][1]
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
-        settings = {"temperature": 1.0, self.setting: _GREEDY[self.setting][0]}
+        name, value = self.setting, _GREEDY[self.setting][0]
+        settings = {"temperature": 1.0, name: value}
         question = replace(_open_question(self, asker, codes, **settings), limit=64)
         asked: list[tuple[Exchange, Reply]] = []
         for count in (2, _REPEATS - 1):
@@ -77,37 +75,28 @@ class Greedy(Case):
         thinks = has_reasoned(reply)
         if thinks and asker.client.profile.samples_while_reasoning:
             raise Untested("its maker's API ignores the sampling settings while the model thinks")
-        what = f"{len(asked)} replies all open differently with {self.setting} "
-        what += str(settings[self.setting])
-        # Some makers fix the sampling while the model thinks.
-        may_be_sound = thinks or self.setting != "temperature"
-        miss = Miss(
-            "hidden-sampling", self.setting, Strength.PROOF, what, may_be_sound=may_be_sound
-        )
-        is_extra = self.setting not in ("temperature", "top_p")  # many hosts leave these unread
-        miss = replace(miss, rare=is_extra, tolerated=is_extra and asker.client.endpoint.hosted)
-        return Outcome(self, exchange, [replace(miss, certain=is_extra or not may_be_sound)])
+        what = f"{len(asked)} replies all open differently with {name} {value}"
+        may_be_sound = thinks or name != "temperature"  # some makers fix it while the model thinks
+        is_extra = name not in ("temperature", "top_p")
+        flags = {"may_be_sound": may_be_sound, "certain": is_extra or not may_be_sound}
+        return self.proved(exchange, "hidden-sampling", name, what, rare=is_extra, **flags)
 
 
 @dataclass(frozen=True)
 class Overpowered(Case):
-    setting: str = ""
-    may_be_refused = True
+    """Its values are settings, each so strong that no model can copy a run of one word."""
+
+    may_be_refused = spoils_its_reply = True
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
-        run, value = " ha" * 60, OVERPOWERING[self.setting]
+        run, settings = " ha" * 60, {each.kind: each.value for each in self.given}
         task = f"Job {codes()[2:]}. {prompts.copy(f'Well,{run}.')}"
-        exchange, reply = await self.ask(asker, codes, task, (), limit=96, **{self.setting: value})
-        what = f"{self.setting} {quoted(value)} has no effect: the model copies a word 60 times"
-        miss = Miss("hidden-sampling", "unapplied", Strength.PROOF, what, self.setting, True, True)
-        miss = replace(miss, tolerated=asker.client.endpoint.hosted)
-        return Outcome(self, exchange, [miss] * (run in reply.content))
-
-    def can_show(self, miss: Miss) -> bool:
-        return True
-
-    def prevailing(self, common: Sequence[Miss], own: Sequence[Miss]) -> Sequence[Miss]:
-        return own or [replace(miss, rare=True) for miss in common if miss.code == "errors"]
+        exchange, reply = await self.ask(asker, codes, task, limit=96, **settings)
+        if not (settings and run in reply.content):
+            return Outcome(self, exchange)
+        what = f"the model copies one word 60 times, as if {quoted(settings)} were not set"
+        flags = {"subject": self.kinds[0], "may_be_sound": True, "rare": True}
+        return self.proved(exchange, "hidden-sampling", "unapplied", what, **flags)
 
 
 @dataclass(frozen=True)
@@ -132,11 +121,9 @@ class Stops(Case):
             what = f"the stop string {quoted(stop)} does not end the reply: {quoted(content)}"
             if after not in content:
                 what = f"the stop string stays in the answer: {quoted(content)}"
-            return Outcome(self, exchange, [Miss("token-leak", "stop", Strength.PROOF, what)])
+            return self.proved(exchange, "token-leak", "stop", what)
         if content.startswith("First") and not is_whole:
-            what = (
-                f"with `stop` set to {quoted(stops)}, the answer wrongly ends as {quoted(content)}"
-            )
+            what = f"with `stop` set to {quoted(stops)}, the answer ends as {quoted(content)}"
             return Outcome(self, exchange, [Miss("garbled-output", "stop", Strength.SLIP, what)])
         # A model that reasons quotes the text first, and so may meet the stop before it answers.
         return Outcome(self, exchange, inconclusive=before not in content)
@@ -151,15 +138,13 @@ class StopsInThought(Case):
         if not asker.reasons:
             raise Untested("the model does not always reason")
         task = f"Problem {codes()[2:]}. {next(iter(prompts.PROBLEMS))}{prompts.ANSWER_ONLY}"
-        exchange, reply = await self.ask(
-            asker, codes, task, stop=[" the ", " and ", " is ", " to "]
-        )
+        stops = [" the ", " and ", " is ", " to "]
+        exchange, reply = await self.ask(asker, codes, task, stop=stops)
         if reply.content.strip() or reply.cut:
             return Outcome(self, exchange)
         what = "a stop string that is met in the reasoning ends the reply with no answer"
         # vLLM and SGLang both do this.
-        miss = Miss("empty-answer", "stop", Strength.PROOF, what, may_be_sound=True)
-        return Outcome(self, exchange, [miss])
+        return self.proved(exchange, "empty-answer", "stop", what, may_be_sound=True)
 
 
 def _open_question(case: Case, asker: Asker, codes: Codes, **settings: float | None) -> Question:

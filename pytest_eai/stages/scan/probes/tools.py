@@ -1,7 +1,6 @@
 """The plainest tool calls, after one worked example, and the turn after a tool's result."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pytest_eai.records.reply import Reply
@@ -36,17 +35,11 @@ class PlainCall(Case):
     def built_in(self) -> tuple[str, ...]:
         return (IN_A_PLAIN_CALL, WORDS["calls:two"])[: len(self.prompt.calls)]
 
-    def simpler(self, miss: Miss) -> Iterator[tuple[str, Case]]:
-        return iter(())
-
 
 @dataclass(frozen=True)
 class ResultTurn(Case):
     is_basic = True
-
-    @property
-    def built_in(self) -> tuple[str, ...]:
-        return "after its own call", WORDS["history:finished"], "streamed"
+    built_in = "after its own call", WORDS["history:finished"], "streamed"
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         opening = _question(prompts.SINGLE, True, codes)
@@ -78,7 +71,8 @@ def _inspect_calls(prompt: ToolPrompt, reply: Reply, thinks: bool) -> Miss | Non
             what = f"a call comes to the unknown tool {quoted(call.name)}"
             return bad_call("name", Strength.SLIP, what)
         arguments = call.parsed_arguments() or {}
-        equal = {n for n, wanted in enumerate(prompt.calls) if _fits(arguments, wanted)}
+        fits = (all(_same(arguments.get(k), v) for k, v in e.items()) for e in prompt.calls)
+        equal = {n for n, does in enumerate(fits) if does}
         if not equal:
             return _difference(arguments, prompt.calls[0])
         matched |= equal
@@ -88,10 +82,6 @@ def _inspect_calls(prompt: ToolPrompt, reply: Reply, thinks: bool) -> Miss | Non
     if len(matched) < len(prompt.calls):
         return lost_call(reply, len(prompt.calls), thinks)
     return None
-
-
-def _fits(arguments: JsonObject, wanted: JsonObject) -> bool:
-    return all(_same(arguments.get(name), value) for name, value in wanted.items())
 
 
 def _same(given: object, wanted: object) -> bool:
