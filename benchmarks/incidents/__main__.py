@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from scipy.stats import binomtest
 
 from benchmarks.incidents.exchange import Incident
-from benchmarks.incidents.families import FAMILIES, SETS
+from benchmarks.incidents.families import SETS
 from benchmarks.incidents.faults import agent
 from benchmarks.incidents.scanning import Scanned, scan
 from benchmarks.incidents.slips import slipping
@@ -43,7 +43,8 @@ def main() -> int:
     alikes += [each for each in agent.LOOK_ALIKES if names & {"agent-sound", each.name}]
     groups = (members for chosen in sets for members in chosen.values())
     found = {each.name for each in itertools.chain(alikes, *groups)}
-    if unknown := names - found - {"cost", "sound", "agent-sound", *SETS, *FAMILIES}:
+    families = itertools.chain(*SETS.values())
+    if unknown := names - found - {"cost", "sound", "agent-sound", *SETS, *families}:
         parser.error(f"nothing is called {', '.join(sorted(unknown))}")
     held = [
         "cost" not in names or cost(options.seed),

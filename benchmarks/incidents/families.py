@@ -2,15 +2,6 @@
 
 from benchmarks.incidents.faults import (
     agent,
-    blind,
-    blind_fresh,
-    blind_last,
-    blind_late,
-    blind_latest,
-    blind_more,
-    blind_rare,
-    blind_recent,
-    blind_wide,
     images,
     later,
     parsers,
@@ -18,7 +9,19 @@ from benchmarks.incidents.faults import (
     settings,
     state,
     text,
-    unseen,
+)
+from benchmarks.incidents.faults.reported import (
+    cache,
+    gateway,
+    grammar,
+    kernels,
+    parser_arguments,
+    parser_calls,
+    parser_text,
+    replica,
+    sampler,
+    template_prompts,
+    template_refusals,
 )
 
 FAMILIES = {
@@ -36,23 +39,24 @@ FAMILIES = {
     "fleets": state.FLEETS,
 }
 
+REPORTED = {
+    "reported-cache": cache.INCIDENTS,
+    "reported-gateway": gateway.INCIDENTS,
+    "reported-grammar": grammar.INCIDENTS,
+    "reported-kernels": kernels.INCIDENTS,
+    "reported-parser-arguments": parser_arguments.INCIDENTS,
+    "reported-parser-calls": parser_calls.INCIDENTS,
+    "reported-parser-text": parser_text.INCIDENTS,
+    "reported-replica": replica.INCIDENTS,
+    "reported-sampler": sampler.INCIDENTS,
+    "reported-template-prompts": template_prompts.INCIDENTS,
+    "reported-template-refusals": template_refusals.INCIDENTS,
+}
+
 SETS = {
     "incidents": FAMILIES,
     "later": later.LATER,
-    "blind": {
-        "blind": (
-            *blind.BLIND,
-            *blind_more.MORE,
-            *blind_rare.RARE,
-            *blind_last.LAST,
-            *blind_wide.WIDE,
-            *blind_late.LATE,
-            *blind_recent.RECENT,
-            *blind_fresh.FRESH,
-            *blind_latest.LATEST,
-        )
-    },
-    "unseen": {"unseen": unseen.UNSEEN},
+    "reported": REPORTED,
     "agent": {"agent": agent.REPORTED},
     "agent-akin": {"agent-akin": agent.AKIN},
     "images": {"images": images.IMAGES},

@@ -2,19 +2,12 @@
 
 import random
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any, NoReturn
 
-from benchmarks.incidents.exchange import (
-    Call,
-    Exchange,
-    Fault,
-    Trigger,
-    dumped,
-    parsed,
-    schemas_in,
-)
-from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject
+from benchmarks.incidents.exchange import Call, Exchange, Fault, Trigger, dumped, parsed, schemas_in
+from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject, texts_in
 from pytest_eai.simulator.completion import Refusal
 
 INSTRUCTIONS = ("system", "developer")
@@ -22,6 +15,44 @@ REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoni
 HAN = ("极", "的", "数据", "我们", "一个", "结果")
 
 _FRAGMENTS = "the of ing and 1 , ( ation to re . ers was _ in ly ) de 0 \n it un = that"
+
+
+# Helpers that read a request or a call.
+
+
+def types_of(schema: JsonObject) -> set[str]:
+    """The types of the branches of an `anyOf` or `oneOf` count too."""
+    found: set[str] = set()
+    for branch in (schema, *schema.get("anyOf", ()), *schema.get("oneOf", ())):
+        if isinstance(branch, dict):
+            kind = branch.get("type", [])
+            found.update([kind] if isinstance(kind, str) else kind)
+    return found
+
+
+def values_of(arguments: str) -> JsonObject:
+    """What is not a JSON object has no values."""
+    values = parsed(arguments)
+    return values if isinstance(values, dict) else {}
+
+
+def strings_of(call: Call) -> list[str]:
+    return [text for _, text in texts_in(values_of(call.arguments))]
+
+
+def keys_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from keys_in(item)
+
+
+def stop_strings(x: Exchange) -> list[str]:
+    given = x.body.get("stop") or ()
+    return [stop for stop in ([given] if isinstance(given, str) else given) if stop]
+
 
 # Triggers.
 
@@ -86,6 +117,29 @@ def calls(x: Exchange) -> bool:
 
 def several_calls(x: Exchange) -> bool:
     return len(x.reply.calls) > 1
+
+
+def any_call(test: Callable[[Call], object]) -> Trigger:
+    return lambda x: any(map(test, x.reply.calls))
+
+
+def past_parallel_calls(x: Exchange) -> bool:
+    return any(len(turn.get("tool_calls") or ()) > 1 for turn in x.messages)
+
+
+def calls_forbidden(x: Exchange) -> bool:
+    return has_tools(x) and x.body.get("tool_choice") == "none"
+
+
+def offers(test: Callable[[JsonObject, int], object]) -> Trigger:
+    """`test` gets each schema in the tools, and its depth."""
+    return lambda x: any(
+        test(*found) for each in x.functions for found in schemas_in(each.get("parameters"))
+    )
+
+
+def follows(first: str, second: str) -> Trigger:
+    return lambda x: (first, second) in pairwise(message["role"] for message in x.messages)
 
 
 # Faults in the request.
@@ -340,3 +394,56 @@ def constrains(change: Callable[[Exchange, Any, JsonObject], Any], calls: Trigge
             call.arguments = rewritten(x, call.arguments, schemas.get(call.name))
 
     return fault
+
+
+def says_instead(content: str) -> Fault:
+    """The answer and its calls are replaced after the model wrote them, so the counts stay."""
+
+    def fault(x: Exchange) -> None:
+        x.reply.content, x.reply.calls = content, []
+
+    return fault
+
+
+def edits_call_deltas(edit: Callable[[JsonObject], object]) -> Fault:
+    def edited(deltas: list[JsonObject]) -> list[JsonObject]:
+        for delta in deltas:
+            for piece in delta.get("tool_calls", ()):
+                edit(piece)
+        return deltas
+
+    return lambda x: setattr(x, "restream", edited)
+
+
+def renames_calls(change: Callable[[str], str]) -> Fault:
+    def fault(x: Exchange) -> None:
+        for call in x.reply.calls:
+            call.name = change(call.name)
+
+    return fault
+
+
+def bare_json(call: Call) -> str:
+    return f'{{"name": {dumped(call.name)}, "arguments": {call.arguments}}}'
+
+
+def writes_marks(x: Exchange) -> None:
+    loops(x, "!")
+
+
+def blurts(x: Exchange, content: str, *, ended: str | None = None) -> None:
+    """The model writes this in place of both its reasoning and its answer."""
+    x.reply.reasoning, x.reply.reasoning_tokens = "", 0
+    says(x, content, ended=ended)
+
+
+def sends_nothing(x: Exchange) -> None:
+    """The nearest that the proxy comes to an empty body with status 200."""
+    blurts(x, "")
+    x.reply.logprobs, x.reports_usage = None, False
+    if streamed(x):
+        x.reframe = lambda _: []
+
+
+def keeps_only_finish_reason(x: Exchange) -> None:
+    x.reply.calls, x.reply.ended = [], x.reply.ended or "tool_calls"

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.incidents import parts as p
 from benchmarks.incidents.exchange import when
-from benchmarks.incidents.faults.blind_rare import changes_call_id
+from benchmarks.incidents.faults.reported.parser_calls import changes_call_id
 from benchmarks.incidents.scanning import scan
 from benchmarks.incidents.sound import all_of, sound
 from benchmarks.incidents.trials import MODEL
