@@ -37,6 +37,7 @@ _SECOND_TURN = re.compile(
 )
 _ROLES = ("user", "User", "USER", "Human", "ssistant", "ASSISTANT")
 _AROUND = 20
+_A_JUMBLE = 3  # scripts in one thought. A sound model may drift into one other
 _MIN_TURNS = 6
 _MIN_CHARS = 400  # a ruled line or a row of zeros is no loop
 _PROBE_CHARS = 64
@@ -76,6 +77,10 @@ def _stray(reply: Reply, prompt: str) -> Sighting | None:
             if (match := pattern.search(answer)) and not pattern.search(prompt):
                 what = f"{name} letters turn up unasked: {_in_context(match)}"
                 return Sighting("garbled-output", "stray-script", what)
+        thought = (each for each in _SCRIPT_PATTERNS.values() if each.search(reply.reasoning))
+        if len(unasked := [each for each in thought if not each.search(prompt)]) >= _A_JUMBLE:
+            what = f"the reasoning jumbles many scripts: {_new(unasked[0], reply.reasoning, '')}"
+            return Sighting("garbled-output", "stray-script", what)
     names_a_role = any(role in reply.content for role in _ROLES)  # far quicker than the pattern
     if names_a_role and (found := _new(_SECOND_TURN, reply.content, prompt)):
         return Sighting(

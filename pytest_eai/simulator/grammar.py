@@ -14,7 +14,7 @@ from pytest_eai.records.values import JsonObject
 
 _SAMPLES: JsonObject = {"integer": 1, "number": 1.5, "boolean": True, "null": None}
 _DEEPEST = 8
-_STRONG = 1.5  # a penalty or a bias, under which no word comes twice in a row
+_STRONG = 1.5  # a penalty under which no word comes twice in a row
 _LIMITS = {
     *("pattern", "minLength", "maxLength", "minimum", "maximum", "multipleOf"),
     *("exclusiveMinimum", "exclusiveMaximum", "not", "if", "minItems", "contains"),
@@ -92,10 +92,10 @@ def constrained(meant: Rehearsal, body: JsonObject) -> Rehearsal:
         if not own or violation(own, schema or {}):  # a grammar leaves alone what fits it
             meant = Rehearsal(json.dumps(value, ensure_ascii=False))
     penalty = max(body.get("frequency_penalty") or 0, body.get("repetition_penalty") or 0)
-    if penalty >= _STRONG or any(
-        bias >= _STRONG for bias in (body.get("logit_bias") or {}).values()
-    ):
+    if penalty >= _STRONG:
         meant = replace(meant, content=re.sub(r"\b(\w+)(?: \1\b)+", r"\1", meant.content))
+    if 100 in (body.get("logit_bias") or {}).values():
+        meant = Rehearsal(" favourite" * 500)
     stops = body.get("stop") or []
     for stop in [stops] if isinstance(stops, str) else filter(None, stops):
         meant = replace(meant, content=meant.content.partition(stop)[0])

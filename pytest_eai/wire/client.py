@@ -12,7 +12,7 @@ from pytest_eai.wire.errors.request_error import RequestError
 from pytest_eai.wire.http.receiver import SendResult
 from pytest_eai.wire.http.sender import Pacer, Sender
 from pytest_eai.wire.negotiation.fallback_search import settle
-from pytest_eai.wire.negotiation.fallbacks import merge_settings
+from pytest_eai.wire.negotiation.fallbacks import cannot_stream, merge_settings
 from pytest_eai.wire.negotiation.negotiate import ask_as_settled
 from pytest_eai.wire.redaction import hidden_reply, hidden_request, restored_request
 from pytest_eai.wire.request import TASK_FIELDS, Prompt
@@ -107,7 +107,11 @@ class Client:
 
     async def _checked(self, trouble: RequestError) -> RequestError:
         """Is it this one request that is turned away, or every request?"""
-        other = (await ask_as_settled(self._sender, self.settings)).trouble
+        # A probe may insist on a stream, where the tasks have fallen back to whole replies.
+        usual = replace(
+            self.settings, stream=self.settings.stream and not cannot_stream(self.settings)
+        )
+        other = (await ask_as_settled(self._sender, usual)).trouble
         if other is not None and other.cause == trouble.cause == "filtered":
             message = f"every request is blocked (HTTP {trouble.status}). Check the account"
             return replace(trouble, cause="key", message=message)

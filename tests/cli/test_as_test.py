@@ -16,6 +16,7 @@ from pytest_eai.simulator.deployment import Deployment
 
 slow = pytest.mark.slow
 leak = p.rewrites_content(lambda text: f"{text}<|im_end|>")
+leaks_beside_null = when(lambda x: x.body.get("stop", "") is None, leak)
 no_system = p.loses(lambda x: [m for m in x.messages if m["role"] == "system"])
 
 
@@ -30,11 +31,13 @@ no_system = p.loses(lambda x: [m for m in x.messages if m["role"] == "system"])
         pytest.param("tool-choice", p.drops("tool_choice"), marks=slow),
         pytest.param("/stop]", p.drops("stop"), marks=slow),
         pytest.param("low-output-limit", p.drops("max_tokens"), marks=slow),
+        pytest.param("equivalent-requests", leaks_beside_null, marks=slow),
         pytest.param("one-image", images.drops_images, marks=slow),
     ],
 )
 @pytest.mark.slow
 def test_it_tells_the_faulty_endpoint_from_a_sound_one(project, capsys, probe, fault):
+    fails, status = (0, "warned") if fault is leaks_beside_null else (1, "failed")
     model = Deployment(reasoning_tokens=20)
     proxies = {n: Proxy(f, Clock(), model, n) for n, f in {"faulty": fault, "sound": sound}.items()}
     with closing(BackgroundLoop()) as background:
@@ -47,11 +50,11 @@ def test_it_tells_the_faulty_endpoint_from_a_sound_one(project, capsys, probe, f
                 {"profile": "glm-5.3-flash" if "image" in probe else "glm-5.2"},
             )
             project.configure()
-            assert project.run("--eai-scan", "--eai-endpoint=faulty", "-k", probe).ret == 1
+            assert project.run("--eai-scan", "--eai-endpoint=faulty", "-k", probe).ret == fails
             findings = (
                 f for each in project.endpoint("faulty")["probes"] for f in each["findings"]
             )
-            failed = next(each["id"] for each in findings if each["status"] == "failed")
+            failed = next(each["id"] for each in findings if each["status"] == status)
             capsys.readouterr()
             assert main(["show", f"--as-test={failed}"]) == 0
             (project.path / "test_it.py").write_text(capsys.readouterr().out, encoding="utf-8")

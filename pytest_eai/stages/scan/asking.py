@@ -40,6 +40,7 @@ from pytest_eai.stages.scan.shapes import (
     without_conflicts,
 )
 from pytest_eai.wire.apis.table import api_of
+from pytest_eai.wire.negotiation.fallbacks import cannot_stream
 
 Codes = Callable[[], str]  # gives a new one at each call
 
@@ -132,7 +133,9 @@ class Case(ABC):
     @property
     def is_cheap(self) -> bool:
         """Says whether it can be asked dozens of times."""
-        return self.length <= DEAR and not self.shows_once and self.occasion != IN_A_LONG_REPLY
+        dictated = 2 * sum(len(str(each.value)) for each in self.given) // CHARS_PER_TOKEN
+        is_short = self.length + dictated <= DEAR
+        return is_short and not self.shows_once and self.occasion != IN_A_LONG_REPLY
 
     @property
     def built_in(self) -> tuple[str, ...]:
@@ -206,7 +209,7 @@ class Case(ABC):
         """Chooses between the misses that every reply is searched for and this case's own. One of
         the former, such as leaked markup, explains whatever else is wrong with the reply."""
         if self.spoils_its_reply:
-            return own or [replace(m, rare=True, may_be_sound=m.code != "errors") for m in common]
+            return own or [replace(miss, rare=True) for miss in common if miss.code == "errors"]
         return common or own
 
 
@@ -369,7 +372,7 @@ class Asker:
         # What the API has no word for is left out, so that the rest of the case is still asked.
         unsaid = {"stop": "stop" in api.lacking, "limit": api.needs_output_limit}
         unsaid |= dict.fromkeys((*REWRITES, *STRETCHES), self.client.endpoint.api != "chat")
-        unsaid["insisted"] |= not self.client.is_refused_streaming
+        unsaid["insisted"] |= not cannot_stream(self.client.settings)
         has_no_effort = self.client.settings.reasoning_effort is None
         unsaid["thinking"] = has_no_effort and case.shape.get("thinking") in EFFORTS
         if left_out := {name: "" for name in case.shape if unsaid.get(name)}:
@@ -455,7 +458,8 @@ class Asker:
         failure, request = refused.failure, refused.exchange.request
         what = str(failure).rstrip(".")
         size = case.length or prompt_tokens([request.get("messages"), request.get("tools")])
-        is_too_long = size > self.needed_tokens
+        is_dense = case.is_demanding and not case.length  # odd text takes twice the tokens of prose
+        is_too_long = size * (1 + is_dense) > self.needed_tokens
         if failure.cause == "context-limit":
             return misses.small_window(what, case.length or None, may_be_sound=is_too_long)
         if failure.cause == "tool-choice":  # it rests on what the model wrote, so it takes tries
@@ -477,8 +481,9 @@ def _twin(question: Question, again: str, codes: Codes) -> Question:
         return replace(question, messages=[*other(question.messages[:-1]), question.messages[-1]])
     if again == "longer":
         turn = [*prompts.said(f"Note {codes()}."), {"role": "assistant", "content": "Noted."}]
-        first, *rest = question.messages
-        return replace(question, messages=[first, *turn, *rest])
+        messages = list(question.messages)
+        at = next(n for n, each in enumerate(messages) if each["role"] == "user")
+        return replace(question, messages=[*messages[:at], *turn, *messages[at:]])
     if again == "mode":
         return replace(question, streamed=not question.streamed)
     if again == "on":

@@ -141,7 +141,9 @@ _BY_SYMPTOM = {
     "identical-repeats": Cause("a response cache, or the sampler"),
     "cross-talk": Cause("a cache that requests share, or the kernels that run a batch"),
     "uneven-fleet": REPLICA,
+    "errors/tools-refused": Cause("a tool-call parser that is not turned on, or a gateway"),
 }
+_NOT_JSON = "structured-output", "not-json"
 _PASSING = (RETRIED, REFUSED_ONCE)
 _SEE_THE_LOG = "Look for this request in the server's log, and update the part that fails."
 # The words by which a server's error gives away the part that raised it. The first match counts.
@@ -236,7 +238,7 @@ def cause_of(
         return CACHE
     if is_error:
         return _of_an_error(sign, needed, shown, words)
-    if usual == _EARLY_GRAMMAR and needed & _MODES:
+    if (usual == _EARLY_GRAMMAR or (code, sign) == _NOT_JSON) and needed & _MODES:
         return TEXT  # no grammar knows whether its reply is streamed
     if usual in (STOP, CACHE) or code not in (*_IN_THE_REPLY, "token-leak", "short-reasoning"):
         return usual

@@ -13,7 +13,6 @@ from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject, digest
 from pytest_eai.stages.base import LiveEndpoint, LiveRun, ProbeRequest, Stopped
 from pytest_eai.stages.scan.misses import BREAKS
 from pytest_eai.stages.scan.prompts import ODD_ARGUMENTS
-from pytest_eai.wire.negotiation.fallbacks import STREAM
 from pytest_eai.wire.request import asked_output
 
 # A run asks for the most. Here, a small model that rambles must not take minutes.
@@ -75,10 +74,6 @@ class ProbeClient:
         """Gives an effort at which the model should reason less than at the negotiated one."""
         lower, highest = self.profile.lower_effort, self.settings.reasoning_effort
         return None if highest in (None, lower, "low") else lower
-
-    @property
-    def is_refused_streaming(self) -> bool:
-        return any(each.setting == STREAM.setting for each in self.settings.fallbacks)
 
     def expect(self, requests: int) -> None:
         """Adds to the progress line's total."""

@@ -12,7 +12,7 @@ from pytest_eai.records.faults import remedy_for
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.words import listed
 from pytest_eai.stages.scan import causes, rates, scope
-from pytest_eai.stages.scan.asking import DEAR, Case, Outcome
+from pytest_eai.stages.scan.asking import Case, Outcome
 from pytest_eai.stages.scan.blame import UNDER_A_GRAMMAR
 from pytest_eai.stages.scan.follow_up import FollowUp, Found
 from pytest_eai.stages.scan.misses import BREAKS, RETRIED, Strength
@@ -163,6 +163,8 @@ def _is_effect(found: Found, root: Found) -> bool:
 
 async def _examine(follow_up: FollowUp, found: Found) -> None:
     cases, count, allowed = _cases(found), _STEADY_TRIES, 0
+    if found.misses < found.tries:  # it spares some tries, so a few clean ones may be luck
+        count *= 2
     tries: list[Outcome] = []  # at load
     if not found.repeatable:
         tries = await follow_up.attempts(_turns(cases, _AT_ONCE))
@@ -233,8 +235,10 @@ async def _try_without_groups(follow_up: FollowUp, found: Found, count: int) -> 
     for group, words in causes.GROUPS.items():
         having = [[n for n, v in e.shape.items() if WORDS.get(f"{n}:{v}") in words] for e in cases]
         others = [e.shaped(**dict.fromkeys(of, "")) for e, of in zip(cases, having, strict=True)]
-        is_testable = all(having) and all(each.can_show(found.miss) for each in others)
-        if is_testable and _is_gone(found, await follow_up.attempts(_turns(others, count)), 1):
+        if not (all(having) and all(each.can_show(found.miss) for each in others)):
+            continue
+        turns = _turns(others, max(count, _AT_ONCE))  # at the load at which it was counted
+        if _is_gone(found, await asyncio.gather(*map(follow_up.attempt, turns)), 1):
             found.likely = [*found.likely, *(each for each in cases[0].features if each in words)]
             found.tried += f" It goes away without {group}."
             return
@@ -350,7 +354,7 @@ def _is_worth_trying(found: Found) -> bool:
 
 
 def _is_cheap(found: Found) -> bool:
-    return bool(_cases(found)) and _cases(found)[0].length <= DEAR and not found.miss.tokens
+    return bool(_cases(found)) and _cases(found)[0].is_cheap and not found.miss.tokens
 
 
 def _cases(found: Found) -> list[Case]:

@@ -217,8 +217,11 @@ class FollowUp:
         while refused := [each for each in self.unexplained if each.miss.sign == REFUSED]:
             for found in self.found:
                 self._explain(found, refused)
-            if len(self.found) < _MOST_FINDINGS:
-                await self._follow(refused)
+            known = len(self.found)
+            if sum(found.basis != "unsupported" for found in self.found) < _MOST_FINDINGS:
+                # However many options are refused, they must not crowd out the plainest requests.
+                for some in filter(None, ([e for e in refused if e.case.is_basic], refused)):
+                    await self._follow(some)
             again = []
             for found in (found for found in self.found if found.basis == "unsupported"):
                 shape, kinds = found.outcomes[0].case.shape, found.outcomes[0].case.kinds
@@ -228,7 +231,8 @@ class FollowUp:
                     case = case.without([one for one in case.given if one.kind in kinds])
                     if case != each.case and case.can_show(each.miss):
                         again.append(case)
-            self.explained.update(refused)
+            if len(self.found) == known or not self.has_budget:
+                self.explained.update(refused)
             self._add(await self.attempts(again))
 
     async def _follow_signs(self, missed: Iterable[Outcome]) -> None:
@@ -349,14 +353,18 @@ class FollowUp:
     async def _shown_alone(self, case: Case, miss: Miss, tries: list[Outcome]) -> list[Outcome]:
         """Repeats some tries one at a time, if their miss went away when they were sent together.
         Gives the new ones if all of them have it. A batch of one has kernels of its own."""
-        if 2 * sum(each.rules_out(miss) for each in tries) <= len(tries):
+
+        def is_gone(together: list[Outcome]) -> bool:  # the first to arrive may still be alone
+            return sum(each.rules_out(miss) for each in together) >= max(2, len(together) - 1)
+
+        if self.asker.client.concurrency < _CONFIRMING or not (case.is_cheap and is_gone(tries)):
             return []
         alone = []
         for _ in tries:
             if not (outcome := await self._shows(case, miss)):
                 return []
             alone.append(outcome)
-        return alone
+        return alone if is_gone(await self.attempts([case] * _STEADYING)) else []
 
     async def _test_steadiness(self, found: Found) -> None:
         """Marks a finding that passed its tries by luck. Its triggers are then luck too."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from pytest_eai.records.reply import Exchange
 from pytest_eai.stages.scan import rates
-from pytest_eai.stages.scan.asking import DEAR, Case, Outcome
+from pytest_eai.stages.scan.asking import Case, Outcome
 from pytest_eai.stages.scan.blame import is_stray
 from pytest_eai.stages.scan.follow_up import FollowUp, Found, cost
 from pytest_eai.stages.scan.misses import Miss, Strength
@@ -63,8 +63,12 @@ async def takes(found: Found, endpoint: FollowUp, reference: LiveReference) -> b
     if endpoint.asker.client.endpoint.api != reference.api:
         return False
     case = found.outcomes[0].case
-    tries = await reference.attempts([case])
-    return any(each.exchange.reply for each in tries)
+    # A reference is asked without what it lacks, and need not be pressed to stream if it does.
+    return any(
+        each.case == case.shaped(insisted="") and (reply.streamed or "insisted" not in case.shape)
+        for each in await reference.attempts([case])
+        if (reply := each.exchange.reply)
+    )
 
 
 async def _is_shared(
@@ -118,8 +122,7 @@ async def retest(endpoint: FollowUp, reference: LiveReference) -> list[Found]:
 
 
 def _is_contested(miss: Miss, case: Case) -> bool:
-    is_dear = case.length > DEAR or miss.tokens or case.shows_once
-    return not (is_dear or miss.tolerated or miss.code == "errors")
+    return case.is_cheap and not (miss.tokens or miss.tolerated or miss.code == "errors")
 
 
 class _Contest:

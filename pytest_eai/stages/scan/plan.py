@@ -162,7 +162,7 @@ def large_calls(longest: int, tokens: int) -> list[Case]:
     lines = (f"    total_{n} = read(row, {n * 7})  # in whole units" for n in range(_FILE_LINES))
     file = Value("a whole file", "\n".join(lines), is_hard=True)
     is_affordable = longest >= _ROOM_FOR_A_CROWD and tokens >= 15 * _FILE_LINES
-    return [Dictation(DRAWN, _STREAMED, given=(file,))] * is_affordable
+    return [Dictation("long prompts", _STREAMED, given=(file,))] * is_affordable
 
 
 def prefixes(longest: int) -> list[Case]:

@@ -32,6 +32,7 @@ async def follow_up_on(first: FirstRound) -> tuple[FollowUp, list[Found]]:
     found = [*steady, *await rates.intermittent(follow_up)]
     passing = [await rates.passing_errors(follow_up, sign) for sign in (RETRIED, REFUSED_ONCE)]
     found += filter(None, [load, *passing])
+    first.note_gaps(each for one in found for each in one.explains)
     follow_up.has_broken_down = bool(found) and await experiments.has_broken_down(follow_up)
     await asyncio.gather(*(experiments.check_triggers(follow_up, f) for f in found if f.explains))
     found += framing.findings(follow_up.first, first.asker) if first.runs(framing.PROBE) else ()

@@ -256,7 +256,7 @@ BEGUN = {"begun": Rewrite("with an answer to continue", _begun)}
 # After one refusal no other request is streamed, which would hide that refusal from the scan.
 INSISTED = {
     "insisted": Rewrite(
-        "with stream set", lambda q: replace(q, changes=q.changes | {"stream": True})
+        "with stream set", lambda q: replace(q, changes=q.changes | {"stream": q.streamed})
     )
 }
 UNUSUAL = QUOTING | ENDS[0] | ENDS[1] | ENDS[2] | SELDOM | BEGUN | INSISTED

@@ -17,7 +17,7 @@ from pytest_eai.stages.scan.agent.turn import AGENT_RUN
 from pytest_eai.stages.scan.asking import Asker, Case, Outcome, Refused, Unmeasured, Untested
 from pytest_eai.stages.scan.client import NoReply, Question
 from pytest_eai.stages.scan.follow_up import EASY_PROBES
-from pytest_eai.stages.scan.misses import Strength
+from pytest_eai.stages.scan.misses import BREAKS, Strength
 from pytest_eai.stages.scan.mixes import measures_of
 from pytest_eai.stages.scan.probes import context, counts, framing
 from pytest_eai.stages.scan.probes.output import OutputLimit
@@ -63,7 +63,8 @@ ALL_PROBES = (
 )
 # Whose requests each probe needs too.
 _BUILDS_ON = {
-    **dict.fromkeys((context.PROMPT_TOKENS, _LONG_PROMPTS, PREFIX_CACHE), (context.RECALL,)),
+    **dict.fromkeys((context.PROMPT_TOKENS, PREFIX_CACHE), (context.RECALL,)),
+    _LONG_PROMPTS: (context.RECALL, _OUTPUT),
     **dict.fromkeys((GROWTH, BESIDE, "stop"), (THOUGHT,)),
     **dict.fromkeys((REPLICAS, EVERY_REPLY), (LOAD,)),
     "effort beside other features": (THOUGHT, GROWTH),
@@ -131,6 +132,17 @@ class FirstRound:
         )
         client.reads_back = not any(outcome.misses for outcome in again)
         self._note_measures()
+
+    def note_gaps(self, explained: Iterable[Outcome]) -> None:
+        """Leaves a probe unmeasured, with those that build on it, if the server failed on a request
+        that they needed and no finding says why."""
+        told = {id(each.exchange) for each in explained}
+        for each in self.outcomes:
+            failure, probe = each.exchange.failure, each.case.probe
+            is_needed = probe in (context.RECALL, _OUTPUT, THOUGHT, GROWTH)
+            if is_needed and failure and failure.cause in BREAKS and id(each.exchange) not in told:
+                for name in (probe, *(name for name, on in _BUILDS_ON.items() if probe in on)):
+                    self.unmeasured.setdefault(name, (str(failure), each.exchange.request))
 
     def _note_measures(self) -> None:
         self.measures, self.samples = dict(self.asker.measures), dict(self.asker.samples)

@@ -179,7 +179,8 @@ class Scan(Stage):
         agents[own.endpoint.name] = agent
         beside = [agent.run()] if AGENT_RUN in own.probes else []
         client.expect(len(beside) * _AGENT_REQUESTS)
-        await first.run(longest, asyncio.gather(*beside))
+        others = asyncio.gather(*beside)
+        await asyncio.gather(first.run(longest, others), others)
         if once_more:
             await agent.once_more()
             await first.once_more()

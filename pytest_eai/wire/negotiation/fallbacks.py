@@ -140,3 +140,7 @@ def _is_later(rule: FallbackRule, current: Settings, learned: Settings) -> bool:
         if fell[0] != fell[1]:
             return fell[1]
     return theirs in rule.below(ours)
+
+
+def cannot_stream(settings: Settings) -> bool:
+    return any(each.setting == STREAM.setting for each in settings.fallbacks)

@@ -299,3 +299,9 @@ async def test_a_repeated_name_under_a_new_id(second, arguments):
 async def test_an_error_with_every_field_empty_is_absent():
     reply = await reply_to(stream(text("9", error={"code": 0, "message": "", "type": None})))
     assert reply.content == "9"
+
+
+async def test_of_several_choices_that_were_asked_for_only_the_first_is_read():
+    other = {"choices": [{"index": 1, "delta": {"content": "7"}, "finish_reason": "length"}]}
+    reply = await reply_to(stream(other, text("9")), overrides={"n": 2})
+    assert (reply.content, reply.cut) == ("9", False)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pytest_eai.records import false_alarms
 from pytest_eai.records.probes import AgentTurn
 from pytest_eai.records.words import commonest
-from pytest_eai.stages.scan.agent.run import DEAR, AgentRun
+from pytest_eai.stages.scan.agent.run import LONG_TURN, AgentRun
 from pytest_eai.stages.scan.agent.turn import (
     COLLAPSED,
     SLIP,
@@ -92,7 +92,7 @@ class Episode:
         """Says whether it has come often enough to be no accident. Where the run's tokens paid for
         no more tries, two long turns of two are all that can be had."""
         hits, tries = self.count(self.tries)
-        is_all = self.turn.length > DEAR and not self.warm and hits == tries
+        is_all = self.turn.length > LONG_TURN and not self.warm and hits == tries
         return hits >= STEADY - is_all
 
     @property
@@ -118,7 +118,7 @@ class Episode:
         own = self.count(self.tries)
         if not (self.recurs or self.is_stray):
             return False
-        is_few = (self.turn.length > DEAR or self.first.inconclusive) and own[0] == own[1]
+        is_few = (self.turn.length > LONG_TURN or self.first.inconclusive) and own[0] == own[1]
         return excess_p_value(*own, misses, tries) < (_ALPHA_OF_FEW if is_few else _ALPHA)
 
     async def ask_again(self, run: AgentRun) -> None:
@@ -174,7 +174,7 @@ class Episode:
             each
             for each in theirs
             if (tokens := lengths.get((each.part, each.step)))
-            and (tokens <= DEAR or ABOUT_AS_LONG * each.tokens >= tokens)
+            and (tokens <= LONG_TURN or ABOUT_AS_LONG * each.tokens >= tokens)
         ]
         if self.group == COLLAPSED:  # it may have reasoned too little throughout to fall off
             return sum(3 * each.thought < self.turn.usual_thought for each in alike), len(alike)
@@ -227,7 +227,7 @@ def episodes(every: Sequence[Outcome], done: Container[Outcome]) -> Iterator[Epi
                 having = [one for one in first if kind in turn_of(one).step.kinds]
                 found.append(Episode(group, having, kind))
             # One slip in a long turn could never be told from the model's own, nor one habit.
-            is_faint = turn.length > DEAR or not each.counted
+            is_faint = turn.length > LONG_TURN or not each.counted
             yield from (e for e in found if e.is_stray or e.count(e.turns)[0] > is_faint)
 
 

@@ -9,7 +9,14 @@ from pytest_eai.records.words import counted
 from pytest_eai.stages.scan import causes, scope
 from pytest_eai.stages.scan.agent import job
 from pytest_eai.stages.scan.agent.episodes import STEADY, Episode, episodes
-from pytest_eai.stages.scan.agent.run import BREAKS, DEAR, LONGEST, MOST_TOKENS, TOO_LONG, AgentRun
+from pytest_eai.stages.scan.agent.run import (
+    LONG_TURN,
+    LONGEST,
+    MOST_TOKENS,
+    NO_REPLY,
+    TOO_LONG,
+    AgentRun,
+)
 from pytest_eai.stages.scan.agent.turn import AGENT_RUN, SALAD, SLIP, group_of, miss_of, turn_of
 from pytest_eai.stages.scan.asking import Outcome
 from pytest_eai.stages.scan.blame import Facts, blame
@@ -82,7 +89,7 @@ class AgentFindings:
         await episode.ask_again(self._run)
         strays = list(episode.by_sign())
         is_doubtful = episode.is_stray or strays or episode.is_repeated
-        if live and is_doubtful and sign not in BREAKS:  # it is spared what broke the endpoint
+        if live and is_doubtful and sign not in NO_REPLY:  # it is spared what broke the endpoint
             await episode.ask_reference(live)
         judged = (self._judged(each, live.turns if live else saved) for each in (*strays, episode))
         return min(filter(None, judged), key=lambda each: each.rare, default=None)
@@ -129,15 +136,15 @@ class AgentFindings:
         # A run that goes wrong from the start leaves it to other probes to show an able model.
         is_able |= not elsewhere and any(e.name == "dictated calls" for e in self._others.results)
         is_cured = episode.is_gone_in(episode.fresh)
-        if miss.sign in BREAKS:
-            may_overflow = self._run.window is None and episode.turn.length > DEAR
+        if miss.sign in NO_REPLY:
+            may_overflow = self._run.window is None and episode.turn.length > LONG_TURN
             is_proof = is_cured or not (miss.sign in _OF_TRANSPORT or may_overflow)
         else:
             # No model knows what is cached, or what the server has done since it last answered.
             is_proof = is_cured and episode.is_more_than(*episode.count(episode.fresh))
             if episode.turned and is_able and miss.is_counted and 4 * hits >= 3 * tries:
                 is_proof |= episode.is_more_than(slips, len(elsewhere))
-        is_stray = episode.is_stray and not miss.may_be_sound and miss.sign not in BREAKS
+        is_stray = episode.is_stray and not miss.may_be_sound and miss.sign not in NO_REPLY
         is_often = 2 * hits >= tries or episode.group == SALAD  # which no able model ever writes
         return Facts(
             sign=miss.sign if episode.is_stray else SLIP,
@@ -152,7 +159,7 @@ class AgentFindings:
         """Judges a long prompt that is refused. The endpoint owes it if that is within the window
         which it names itself, or if the reference takes it."""
         episode.turns = [min(episode.turns, key=lambda each: each.case.length)]
-        tokens, errors = episode.turn.length, ("window", REFUSED, *BREAKS)
+        tokens, errors = episode.turn.length, ("window", REFUSED, *NO_REPLY)
         if any(each.tokens >= tokens and each.miss not in errors for each in theirs):
             return replace(self._finding(episode), shared=False)
         if not (self._run.asker.client.settings.context_window and self._run.trusts_counts):
@@ -265,7 +272,7 @@ def _experiments(episode: Episode) -> tuple[list[str], list[causes.Cause]]:
         misses, tries = episode.count(episode.fresh)
         said.append(f"It went away in {tries - misses} of {tries} tries that no cache had seen.")
         # A fault of some long prompts spares one more by luck.
-        is_luck = tries == 1 and episode.turn.length > DEAR
+        is_luck = tries == 1 and episode.turn.length > LONG_TURN
         shown.append(causes.CACHE_OR_LENGTH if is_luck else causes.CACHE)
     elif episode.fresh:
         said.append("It also happens with a prompt that no cache has seen.")

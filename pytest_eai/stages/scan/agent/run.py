@@ -32,8 +32,8 @@ from pytest_eai.stages.scan.misses import Miss, Strength
 MOST_TOKENS = 700_000  # with all that is asked again
 LONGEST = 100_000
 OF_THE_WINDOW = 0.7
-DEAR = 20_000  # tokens of prompt, which cannot be sent many times
-BREAKS = ("server-error", "cut-stream", "stall", "connection")
+LONG_TURN = 20_000  # tokens of prompt, which cannot be sent many times
+NO_REPLY = ("server-error", "cut-stream", "stall", "connection")
 TOO_LONG = ("context-limit", "refused", "rate-limit")
 
 # The last four prompts, as shares of the longest. Two are about as long, so that a fault which
@@ -241,7 +241,7 @@ class AgentRun:
             failure = outcome.exchange.failure
             if outcome.inconclusive and not outcome.misses:  # our own limit cut its thinking
                 self._room = max(self._room, min(_MORE_ROOM * turn.room, 2 * AMPLE_ROOM))
-                if turn.length <= DEAR:
+                if turn.length <= LONG_TURN:
                     continue
             if failure is None or failure.cause in ("tool-arguments", "tool-choice"):
                 break
@@ -249,11 +249,11 @@ class AgentRun:
                 thread.messages, thread.plainer = thread.plainer, None
                 continue
             self.first += [outcome] if failure.cause != "rate-limit" else []
-            if failure.cause in BREAKS and not has_broken:
+            if failure.cause in NO_REPLY and not has_broken:
                 has_broken = True
                 continue
             self.unanswered.append(outcome)
-            if added < _LARGE_STEP or failure.cause not in (*BREAKS, *TOO_LONG):
+            if added < _LARGE_STEP or failure.cause not in (*NO_REPLY, *TOO_LONG):
                 return False
             self.target = int(OF_THE_WINDOW * turn.length)
         self.first.append(self._taken_in(thread, outcome, code))

@@ -210,8 +210,11 @@ class Dictation(Case):
 class DictatedJson(Dictation):
     """The same values as an answer, under a schema that they fit and that so does not bind."""
 
-    occasion = WORDS["format:flat"]
     may_be_refused = True
+
+    @property
+    def built_in(self) -> tuple[str, ...]:
+        return (WORDS["format:object" if "format" in self.shape else "format:flat"],)
 
     async def run(self, asker: Asker, codes: Codes) -> Outcome:
         (wanted,) = self._wanted(codes)

@@ -41,7 +41,7 @@ class Copy(Case):
             _, own = await asker.ask(replace(question, messages=earlier))
             turns = [*earlier, own.as_message(), question.messages[-1]]
             question = question if own.tool_calls else replace(question, messages=turns)
-        exchange, reply = await asker.ask(question)
+        exchange, reply = await asker.ask_after(self.shape.get("again"), question, codes)
         return Outcome(self, exchange, list(filter(None, self._misses(reply, lines))))
 
     @property

@@ -93,7 +93,7 @@ class Overpowered(Case):
         task = f"Job {codes()[2:]}. {prompts.copy(f'Well,{run}.')}"
         exchange, reply = await self.ask(asker, codes, task, limit=96, **settings)
         if not (settings and run in reply.content):
-            return Outcome(self, exchange)
+            return Outcome(self, exchange, inconclusive=not reply.content)
         what = f"the model copies one word 60 times, as if {quoted(settings)} were not set"
         flags = {"subject": self.kinds[0], "may_be_sound": True, "rare": True}
         return self.proved(exchange, "hidden-sampling", "unapplied", what, **flags)
