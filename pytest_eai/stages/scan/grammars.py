@@ -4,7 +4,6 @@ Each draws a whole pack of values, since one request carries many. All keep to s
 short lists, as `generate.draw` needs.
 """
 
-import re
 import string
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -135,8 +134,7 @@ def _headed(heads: Sequence[str], word: str) -> list[str]:
 
 
 def _pattern(marks: Sequence[str], count: int, word: str) -> list[tuple[Any, JsonObject]]:
-    # Python's re.escape is how many programs write these, though it escapes more than it must.
-    pattern = f"^{word}{re.escape(''.join(marks))}[A-Z]{{2}}\\d{{{count}}}$"
+    pattern = f"^{word}{''.join(f'[{mark}]' for mark in marks)}[A-Z]{{2}}[0-9]{{{count}}}$"
     return [(f"{word}{''.join(marks)}QX{'7' * count}", {**STRING, "pattern": pattern})]
 
 
@@ -274,3 +272,6 @@ NAMES: dict[str, Drawn] = {
     "names that programs reserve": _texts(st.permutations(_TAKEN.split()), 1),
 }
 ODD_KEYS = {name: name for name in (*_marked_names("key"), *_TAKEN.split())}
+# As Python's re.escape writes one. It goes only into a tool: in a response schema it crashes the
+# runner of Ollama 0.24, with every request in flight, and a reference may be in production.
+ESCAPED_PATTERN = "a-#.77", {**STRING, "pattern": r"^a\-\#\.\d{2}$"}

@@ -288,10 +288,12 @@ def _drawn(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]:
     yield Repetition(DRAWN, next(modes), given=plain)
     for few in _packs(keywords, 11):
         yield Formatted(DRAWN, {**next(modes), "format": "flat"}, given=few)
+    escaped = Value("a schema with escapes in a pattern", *grammars.ESCAPED_PATTERN, is_hard=True)
     for how, choice in zip(FEATURES["fit"], itertools.cycle(("named", "required"))):
         mode = next(modes)
         yield DictatedJson(DRAWN, {**mode, "fit": how}, given=typed)
-        yield Dictation(DRAWN, {**mode, "fit": how, "choice": choice}, given=typed)
+        forced = (*typed, escaped) if how == "nullable" else typed
+        yield Dictation(DRAWN, {**mode, "fit": how, "choice": choice}, given=forced)
     for n, edge in enumerate(_hard(texts.of(*values.EDGES))):
         for mode in _MODES[n > 2 :]:  # only a stream holds anything back
             yield WholeAnswer(DRAWN, {**mode, "tools": "one"}, given=(edge,))

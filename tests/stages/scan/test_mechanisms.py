@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.incidents import parts as p
-from benchmarks.incidents.exchange import when
+from benchmarks.incidents.exchange import schemas_in, when
 from benchmarks.incidents.faults.prompts import pairs_by_position
 from benchmarks.incidents.faults.state import replicas
 from benchmarks.incidents.scanning import scan
@@ -57,6 +57,14 @@ def test_every_value_fits_its_schema_and_no_schema_points_elsewhere():
     text = "".join(each.value for each in given if isinstance(each.value, str))
     assert len({unicodedata.name(c, "").partition(" ")[0] for c in text if c.isalpha()}) > 30
     assert len(set(map(unicodedata.category, text))) > 25
+
+
+def test_no_response_schema_has_an_escape_in_a_pattern_which_would_crash_ollama():
+    seen = []
+    scan(lambda x: seen.extend(s for s, _ in schemas_in(x.schema)), MODEL, 0, probes=[DRAWN])
+    patterns = [each["pattern"] for each in seen if "pattern" in each]
+    assert patterns
+    assert "\\" not in "".join(patterns)
 
 
 def test_a_seed_draws_the_same_requests_again_and_another_seed_others():
