@@ -9,6 +9,7 @@ from benchmarks.incidents.faults import (
     settings,
     state,
     text,
+    unseen,
 )
 from benchmarks.incidents.faults.reported import (
     cache,
@@ -57,6 +58,7 @@ SETS = {
     "incidents": FAMILIES,
     "later": later.LATER,
     "reported": REPORTED,
+    "unseen": {"unseen": unseen.UNSEEN},
     "agent": {"agent": agent.REPORTED},
     "agent-akin": {"agent-akin": agent.AKIN},
     "images": {"images": images.IMAGES},

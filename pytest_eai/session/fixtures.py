@@ -87,7 +87,8 @@ class Asked:
     def ask(
         self, messages: str | Sequence[JsonObject], tools: Sequence[JsonObject] = (), **fields: Any
     ) -> Reply:
-        """Sends one chat request. `fields` go into its body last, and None removes one.
+        """Sends one chat request. `fields` go into its body last, where None removes one and
+        "<null>" sends a null.
 
         Raises RequestFailed if the endpoint refuses this request, or keeps failing on it.
         """

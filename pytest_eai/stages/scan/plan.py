@@ -425,7 +425,7 @@ def _settings() -> Iterator[Case]:
         Greedy(EQUIVALENT, {"thinking": "off"}, name) for name in ("top_k", "min_p", "seed")
     )
     for setting in {"frequency_penalty": 2, "repetition_penalty": 2, "logit_bias": _BIAS}.items():
-        yield Overpowered(EQUIVALENT, {"thinking": "off"}, given=(Value(*setting),))
+        yield Overpowered(EQUIVALENT, {"thinking": "off"}, given=(Value(*setting, {}),))
 
 
 def _beside_reasoning(seed: int) -> Iterator[Case]:
