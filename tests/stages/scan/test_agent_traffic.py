@@ -51,7 +51,7 @@ def large_calls_are_cut(x):
             "template",
         ),
         (p.drops("seed"), [EQUIVALENT], "hidden-sampling/seed", "sampler"),
-        (p.drops("frequency_penalty"), [EQUIVALENT], "unapplied/frequency_penalty", "sampler"),
+        (p.drops("frequency_penalty"), [EQUIVALENT], "unapplied/frequency_penalty]", "sampler"),
         (p.rewrites_arguments(loses_dunder_keys), [DRAWN], '"__proto__"', "parser"),
         (frees_maps, [DRAWN], "in-a-map", "grammar"),
         (

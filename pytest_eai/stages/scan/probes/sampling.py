@@ -98,6 +98,9 @@ class Overpowered(Case):
         flags = {"subject": self.kinds[0], "may_be_sound": True, "rare": True}
         return self.proved(exchange, "hidden-sampling", "unapplied", what, **flags)
 
+    def triggers(self, miss: Miss) -> list[str]:
+        return [] if miss.subject else super().triggers(miss)  # thinking is off only to save tokens
+
 
 @dataclass(frozen=True)
 class Stops(Case):
