@@ -51,7 +51,7 @@ class Exchange:
     reports_usage: bool = True
     restream: Callable[[list[JsonObject]], list[JsonObject]] = list  # edits a stream's deltas
     reframe: Callable[[list[JsonObject]], list[JsonObject]] = list  # chat's chunks, or whole body
-    sent: JsonObject = field(default_factory=dict)  # as it came, where `body` is always chat's
+    sent: JsonObject = field(default_factory=dict)  # as it came. `body` is chat's, with no nulls
 
     @cached_property
     def reply(self) -> Reply:

@@ -86,8 +86,8 @@ class Proxy:
         sent, route = await http.read(), OTHER_ROUTES.get(http.path.rpartition("/")[2])
         self.traffic.requests += 1
         others = list(self._in_flight)
-        x = Exchange(json.loads(sent), self._ask, self._chance, others, self._earlier, self._memory)
-        x.sent = request = json.loads(sent)
+        x = Exchange(_as_read(sent), self._ask, self._chance, others, self._earlier, self._memory)
+        x.sent, request = json.loads(sent), _as_read(sent)
         try:
             if route:
                 x.body, request = route.read(x.body), route.read(x.sent)
@@ -143,6 +143,11 @@ class Proxy:
         traffic.most_in_flight = max(traffic.most_in_flight, len(x.neighbours) + 1)
         same_request = json.dumps(x.body) == json.dumps(request)  # the order of keys counts
         traffic.changed += not same_request or x.reply != self._written or x.restream is not list
+
+
+def _as_read(sent: bytes) -> JsonObject:
+    """To a sound server, a field that is null is not there."""
+    return {name: value for name, value in json.loads(sent).items() if value is not None}
 
 
 def _whole(x: Exchange, envelope: JsonObject) -> JsonObject:

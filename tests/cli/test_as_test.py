@@ -16,7 +16,7 @@ from pytest_eai.simulator.deployment import Deployment
 
 slow = pytest.mark.slow
 leak = p.rewrites_content(lambda text: f"{text}<|im_end|>")
-leaks_beside_null = when(lambda x: x.body.get("stop", "") is None, leak)
+leaks_beside_null = when(lambda x: x.sent.get("stop", "") is None, leak)
 no_system = p.loses(lambda x: [m for m in x.messages if m["role"] == "system"])
 
 

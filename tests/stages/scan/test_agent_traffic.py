@@ -39,7 +39,7 @@ def large_calls_are_cut(x):
     ("fault", "probes", "words", "part"),
     [
         (
-            when(lambda x: x.body.get("tool_choice", "") is None, p.unparsed("content")),
+            when(lambda x: x.sent.get("tool_choice", "") is None, p.unparsed("content")),
             [EQUIVALENT],
             "with tool_choice set to null",
             "parser",
