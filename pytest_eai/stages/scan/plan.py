@@ -4,11 +4,12 @@ import itertools
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 from hypothesis import strategies as st
 
+from pytest_eai.records.values import JsonObject
 from pytest_eai.stages.scan import grammars, prompts, rewrites, values
 from pytest_eai.stages.scan.asking import Case, Value
 from pytest_eai.stages.scan.generate import covering, draw
@@ -236,10 +237,7 @@ def _drawn(seed: int, arguments: _Values, texts: _Values) -> Iterator[Case]:
     """Sends one pool through every channel. What is hard goes apart, so that it hides nothing."""
     kinds = grammars.EASY | grammars.HARD | grammars.KEYWORDS | grammars.TYPED
     drawn = draw(st.fixed_dictionaries(kinds), 2, seed)[-1]
-
-    def of(names: Iterable[str], is_hard: bool) -> list[Value]:
-        return [Value(name, *each, is_hard) for name in names for each in drawn[name]]
-
+    of = partial(_values_of, drawn)
     easy, hard, keywords = (
         of(grammars.EASY, False),
         of(grammars.HARD, True),
@@ -303,10 +301,8 @@ def _drawn_apart(seed: int) -> Iterator[Case]:
     """Sends what would make the other packs too long, or might hide what they show."""
     drawn = draw(st.fixed_dictionaries(grammars.COMPOSED | grammars.NAMES), 2, seed)[-1]
     texts = draw(st.fixed_dictionaries(values.DOCUMENTS), 2, seed)[-1]
-    composed, names = (
-        tuple(Value(name, *each, True) for name in of for each in drawn[name])
-        for of in (grammars.COMPOSED, grammars.NAMES)
-    )
+    composed = tuple(_values_of(drawn, grammars.COMPOSED, True))
+    names = tuple(_values_of(drawn, grammars.NAMES, True))
     documents = _hard(Value(*each) for each in texts.items())
     for mode in _MODES:
         for pack in (composed, names, (*documents, _KEYED)):
@@ -322,6 +318,12 @@ def _drawn_apart(seed: int) -> Iterator[Case]:
         yield Formatted(DRAWN, {**next(modes), "format": "flat"}, given=few)
     wide = Value("characters of several bytes", "\U0001f99c\u9955\u992e" * 2, is_hard=True)
     yield LowLimit(DRAWN, {**next(modes), "thinking": "off"}, given=(wide,))
+
+
+def _values_of(
+    drawn: Mapping[str, Sequence[tuple[object, JsonObject]]], kinds: Iterable[str], is_hard: bool
+) -> list[Value]:
+    return [Value(kind, *each, is_hard) for kind in kinds for each in drawn[kind]]
 
 
 def _hard(given: Iterable[Value]) -> tuple[Value, ...]:

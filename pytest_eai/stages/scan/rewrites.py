@@ -14,7 +14,7 @@ from pytest_eai.stages.scan.client import Question
 from pytest_eai.stages.scan.prompts import tool
 from pytest_eai.wire.request import NULL
 
-_UNASKED = "Do not use it unasked."
+UNASKED = "Do not use it unasked."  # describes a tool that is only on offer
 
 
 class Rewrite(NamedTuple):
@@ -26,7 +26,7 @@ def _sets(field: str, value: object, said: str = "set", **beside: object) -> Rew
     def apply(asked: Question) -> Question:
         needs_no_tools = field == "tools" or value == "none"
         needs_tools = field in ("parallel_tool_calls", "tool_choice") and not needs_no_tools
-        if needs_no_tools if asked.tools else needs_tools:
+        if (needs_tools and not asked.tools) or (needs_no_tools and asked.tools):
             return asked
         return replace(asked, overrides={field: value, **beside, **asked.overrides})
 
@@ -63,7 +63,7 @@ def _in_calls(words: str, change: Callable[[JsonObject], JsonObject]) -> Rewrite
     return _in_messages(words, in_calls, "assistant")
 
 
-def _beside_a_tool(words: str, name: str, parameters: JsonObject, about: str = _UNASKED) -> Rewrite:
+def _beside_a_tool(words: str, name: str, parameters: JsonObject, about: str = UNASKED) -> Rewrite:
     function = {"name": name, "description": about, "parameters": parameters}
     return _in_tools(words, lambda tools: [*tools, {"type": "function", "function": function}])
 
@@ -99,7 +99,7 @@ def _begun(asked: Question) -> Question:
 def _with_like_names(tools: list[JsonObject]) -> list[JsonObject]:
     name = tools[-1]["function"]["name"]
     before, after = (name[:4], f"{name}_all"), (name[-5:], f"re{name}")
-    unused = [tool(each, _UNASKED, {}) for each in (*before, *after)]
+    unused = [tool(each, UNASKED, {}) for each in (*before, *after)]
     return [*unused[:2], *tools, *unused[2:]]
 
 

@@ -8,7 +8,7 @@ from pytest_eai.records.values import JsonObject
 from pytest_eai.stages.scan import prompts
 from pytest_eai.stages.scan.client import Question
 from pytest_eai.stages.scan.prompts import ODD_ARGUMENTS, tool
-from pytest_eai.stages.scan.rewrites import REWRITES, UNUSUAL
+from pytest_eai.stages.scan.rewrites import REWRITES, UNASKED, UNUSUAL
 
 # A level for each feature that is not at its plainest. The plainest request is one user message,
 # unstreamed, with the negotiated settings.
@@ -489,7 +489,7 @@ class Conversation:
         passages = self._passages(130) if self._is_long("tools") else []
         if level == "many" and not passages:
             count = _DOZENS if "crowd" in self.shape else _MANY_TOOLS
-            passages = ["Do not use it unasked."] * (count - 1)
+            passages = [UNASKED] * (count - 1)
             passages[-1] += self.mark("the last tool's description")
         for n, passage in enumerate(passages[:120]):  # OpenAI takes 128
             after.append(tool(f"archive_{n}", passage, {"path": {"type": "string"}}))
