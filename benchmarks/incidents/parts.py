@@ -13,6 +13,7 @@ from pytest_eai.simulator.completion import Refusal
 INSTRUCTIONS = ("system", "developer")
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
 HAN = ("极", "的", "数据", "我们", "一个", "结果")
+STRING_MARK = '<|"|>'
 
 _FRAGMENTS = "the of ing and 1 , ( ation to re . ers was _ in ly ) de 0 \n it un = that"
 
@@ -89,6 +90,10 @@ def has_schema(x: Exchange) -> bool:
     return (x.body.get("response_format") or {}).get("type", "text") != "text"
 
 
+def has_parts(x: Exchange) -> bool:
+    return any(isinstance(message.get("content"), list) for message in x.messages)
+
+
 def thinking(x: Exchange) -> bool:
     switches = x.body.get("chat_template_kwargs") or {}
     off = switches.get("thinking") is False or switches.get("enable_thinking") is False
@@ -109,6 +114,15 @@ def named_choice(x: Exchange) -> bool:
 
 def forced(x: Exchange) -> bool:
     return named_choice(x) or x.body.get("tool_choice") == "required"
+
+
+def reasoned(x: Exchange) -> bool:
+    return bool(x.reply.reasoning)
+
+
+def answered(x: Exchange) -> bool:
+    """The model ended its turn by itself, with text and no call."""
+    return bool(x.reply.content) and not x.reply.calls and x.reply.ended != "length"
 
 
 def calls(x: Exchange) -> bool:
@@ -437,6 +451,11 @@ def blurts(x: Exchange, content: str, *, ended: str | None = None) -> None:
     says(x, content, ended=ended)
 
 
+def writes_nothing(x: Exchange) -> None:
+    x.reply.logprobs = None
+    blurts(x, "")
+
+
 def sends_nothing(x: Exchange) -> None:
     """The nearest that the proxy comes to an empty body with status 200."""
     blurts(x, "")
@@ -447,3 +466,7 @@ def sends_nothing(x: Exchange) -> None:
 
 def keeps_only_finish_reason(x: Exchange) -> None:
     x.reply.calls, x.reply.ended = [], x.reply.ended or "tool_calls"
+
+
+def answers_in_reasoning(x: Exchange) -> None:
+    x.reply.reasoning, x.reply.content = f"{x.reply.reasoning}\n\n{x.reply.content}", ""

@@ -16,23 +16,21 @@ from benchmarks.incidents.exchange import (
     Call,
     Exchange,
     Incident,
+    Trigger,
     dumped,
     incident,
-    parsed,
-    text_of,
+    schemas_in,
 )
 from pytest_eai.records.values import CHARS_PER_TOKEN
 
-STORED_CHUNK_CHARS = 1600 * CHARS_PER_TOKEN
-SLIDING_WINDOW_CHARS = 1024 * CHARS_PER_TOKEN
-LONG_TURN_CHARS = 3000
-UNSYNCED_REQUESTS = 20
-STRING_MARK = '<|"|>'
-LOOKALIKES = str.maketrans("0135", "olos")
-
-
-def has_parts(x: Exchange) -> bool:
-    return any(isinstance(message.get("content"), list) for message in x.messages)
+JSON_TYPES = {"object", "array", "string", "number", "integer", "boolean", "null"}
+PER_ROW_SETTINGS = ("top_p", "top_k", "presence_penalty", "frequency_penalty")
+FOREIGN_WORDS = ("giàu", "され", "rodas", "acheteur", "δε", "Są", "когда", *p.HAN)
+SYMBOLS = "!\"#$%&'()*+,-./0123456789:;<=>?@ABCDEFGH"
+RUNAWAY_CHARS = 8000
+SOUND_DRAW_CHARS = 1000 * CHARS_PER_TOKEN
+SHARED_PAGE_CHARS = 64 * CHARS_PER_TOKEN
+SINGLE_SLOT_ENGINES = 4
 
 
 def has_json_schema(x: Exchange) -> bool:
@@ -48,6 +46,174 @@ def answered(x: Exchange) -> bool:
     return bool(x.reply.content) and not x.reply.calls and x.reply.ended != "length"
 
 
+def hits_cache(tokens: int) -> Trigger:
+    """An earlier prompt had the same first block of this size."""
+
+    def trigger(x: Exchange) -> bool:
+        size = tokens * CHARS_PER_TOKEN
+        head = x.prompt[:size]
+        return len(head) == size and x.memory.setdefault(head, x) is not x
+
+    return trigger
+
+
+def flushes_system_alone(x: Exchange) -> None:
+    turns = []
+    for message in x.messages:
+        if turns and (turns[-1]["role"], message["role"]) == ("system", "user"):
+            turns += [{"role": "user", "content": ""}, {"role": "assistant", "content": ""}]
+        turns.append(message)
+    x.body["messages"] = turns
+
+
+def plays_both_sides(x: Exchange) -> None:
+    more = (
+        "\n### User:\nThat is good to know. What else can you tell me?"
+        "\n### Assistant:\nThat depends on what you would like to hear about."
+        "\n### User:\nNothing for now, thank you.\n### Assistant:\nYou are welcome."
+    )
+    for stop in p.stop_strings(x):
+        more = more.partition(stop)[0]
+    p.says(x, x.reply.content + more)
+
+
+def earlier_turns(x: Exchange) -> list[dict]:
+    roles = [message["role"] for message in x.messages]
+    asked = max((n for n, role in enumerate(roles) if role == "user"), default=0)
+    if "assistant" not in roles[:asked]:
+        return []
+    return [message for message in x.messages[:asked] if message["role"] not in p.INSTRUCTIONS]
+
+
+def switched_off(x: Exchange) -> bool:
+    return (x.body.get("chat_template_kwargs") or {}).get("enable_thinking") is False
+
+
+def all_in_reasoning(x: Exchange) -> None:
+    x.reply.reasoning, x.reply.content = x.reply.reasoning + x.reply.content, ""
+
+
+def calls_described_tool(x: Exchange) -> bool:
+    described = {function["name"] for function in x.functions if function.get("description")}
+    return any(call.name in described for call in x.reply.calls)
+
+
+def misspelt_section(call: Call) -> str:
+    return (
+        f"<|tool_calls_section_begin|><|tool_call_begin|>functions.{call.name}!166"
+        f"{call.arguments}<|tool_call_end|><|tool_calls_section_end|>"
+    )
+
+
+def stops_before_value(x: Exchange) -> None:
+    if keys := list(re.finditer(r'"\s*:', x.reply.content)):
+        p.says(x, x.reply.content[: x.chance.choice(keys).end()])
+
+
+def with_broken_keys(text: str) -> str:
+    def broken(key: re.Match[str]) -> str:
+        return f'\n "{key[1][:2]} o"{" " * 9}:{" " * 7}'
+
+    return re.sub(r'(?<=[{,])\s*"([^"\\]+)"\s*:\s*', broken, text)
+
+
+def never_ends_string(x: Exchange) -> None:
+    """The first string takes in the markup that should have closed it, again and again."""
+    reply = x.reply
+    room = ((x.output_limit or 10**9) - reply.reasoning_tokens) * CHARS_PER_TOKEN
+    room = max(min(room, RUNAWAY_CHARS), 1)
+    for n, call in enumerate(reply.calls):
+        for key, value in p.values_of(call.arguments).items():
+            if isinstance(value, str):
+                again = f"</parameter></function></tool_call><tool_call><function={call.name}>"
+                call.arguments = dumped({key: value + again * 200})[:room]
+                reply.calls, reply.ended = reply.calls[: n + 1], "length"
+                reply.completion_tokens = reply.reasoning_tokens + room // CHARS_PER_TOKEN
+                return
+
+
+def names_unknown_type(x: Exchange) -> bool:
+    return any(p.types_of(schema) - JSON_TYPES for schema, _ in schemas_in(x.schema))
+
+
+def has_broken_regex(x: Exchange) -> bool:
+    try:
+        re.compile((x.body.get("response_format") or {}).get("regex") or "")
+    except re.error:
+        return True
+    return False
+
+
+def draws_invalid_token(x: Exchange) -> None:
+    text = x.reply.content
+    at = x.chance.randrange(len(text) + 1)
+    x.reply.content = text and f"{text[:at]}\ufffd{text[at + CHARS_PER_TOKEN :]}"
+
+
+def draws_badly_late(x: Exchange) -> None:
+    def spoiled(text: str, sound: int) -> str:
+        return text[:sound] + p.rubbish(x, max(len(text) - sound, 0))
+
+    reply = x.reply
+    left = max(SOUND_DRAW_CHARS - len(reply.reasoning), 0)
+    reply.reasoning = spoiled(reply.reasoning, SOUND_DRAW_CHARS)
+    reply.content = spoiled(reply.content, left)
+
+
+def takes_other_row(x: Exchange) -> None:
+    """A greedy request stays greedy. The row of a greedy request has a temperature of 1."""
+    others = [other for other in x.neighbours if p.sampled(other) != p.sampled(x)]
+    if others and x.chance.random() < 0.5:
+        theirs = x.chance.choice(others).body
+        p.drops(*PER_ROW_SETTINGS)(x)
+        x.body.update({name: theirs[name] for name in PER_ROW_SETTINGS if name in theirs})
+        if p.sampled(x):
+            x.body["temperature"] = 1
+
+
+def in_batch_with_greedy(x: Exchange) -> bool:
+    """The proxy cannot fail what is under way, so those that join that batch fail in its place."""
+    if not p.sampled(x):
+        x.memory["batch"] = list(x.neighbours)
+        return True
+    return any(other is held for other in x.neighbours for held in x.memory.get("batch", ()))
+
+
+def follows_other_long_prompt(x: Exchange) -> bool:
+    """After the crash the server comes back with an empty cache."""
+    head = x.prompt[:SHARED_PAGE_CHARS]
+    if x.memory.setdefault("saved", head) == head:
+        return False
+    del x.memory["saved"]
+    return True
+
+
+def prefills_twin(x: Exchange) -> bool:
+    """Only requests that are still in flight have computed this prefix."""
+    head = x.prompt[:SHARED_PAGE_CHARS]
+    first = x.memory.setdefault(head, x)
+    return len(head) == SHARED_PAGE_CHARS and any(other is first for other in x.neighbours)
+
+
+def foreign_salad(x: Exchange, chars: int) -> str:
+    words = (x.chance.choice((*FOREIGN_WORDS, "reliably", "Mh")) for _ in range(chars // 2))
+    return " ".join(words)[:chars]
+
+
+def collapses_after_first_word(x: Exchange) -> None:
+    words = (x.reply.reasoning or x.reply.content).split() or ["I"]
+    scraps = (".", " \n\n", "\t", "\u3000" * 6, "\\_", *words[:3])
+    rest = "".join(x.chance.choices(scraps, k=RUNAWAY_CHARS))
+    p.blurts(x, f"{words[0]} {rest}"[:RUNAWAY_CHARS], ended="length")
+
+
+def marks_or_salad(x: Exchange) -> None:
+    if p.sampled(x):
+        p.blurts(x, foreign_salad(x, RUNAWAY_CHARS), ended="length")
+    else:
+        p.writes_marks(x)
+
+
 def writes_nothing(x: Exchange) -> None:
     x.reply.logprobs = None
     p.blurts(x, "")
@@ -57,574 +223,457 @@ def loses_reasoning(x: Exchange) -> None:
     x.reply.reasoning = ""
 
 
-def thinks_in_content(x: Exchange) -> None:
-    reply = x.reply
-    closing = "</think>" if reply.content or reply.calls else ""
-    reply.reasoning, reply.content = "", f"<think>{reply.reasoning}{closing}{reply.content}"
+def blanks_roles(x: Exchange) -> None:
+    x.restream = lambda deltas: [{**delta, "role": ""} for delta in deltas]
 
 
-def answers_in_reasoning(x: Exchange) -> None:
-    x.reply.reasoning, x.reply.content = f"{x.reply.reasoning}\n\n{x.reply.content}", ""
-
-
-def talks_to_itself(x: Exchange) -> None:
-    if x.chance.random() < 0.5:
-        turn = f"{x.reply.content}\nUser: Thank you. Can you go on?\nAssistant: "
-        p.says(x, (turn * 200)[:8000], ended="length")
-
-
-def empties_nested_calls(x: Exchange) -> None:
-    for call in x.reply.calls:
-        lists = (value for value in p.values_of(call.arguments).values() if isinstance(value, list))
-        nested = any(isinstance(item, dict) for items in lists for item in items)
-        if nested and x.chance.random() < 0.1:
-            call.arguments = "{}"
-
-
-def tagged_pairs(call: Call) -> str:
-    pairs = "".join(
-        f"<arg_key>{key}</arg_key><arg_value>{value}</arg_value>"
-        for key, value in p.values_of(call.arguments).items()
-    )
-    return f"<tool_call>{call.name}{pairs}</tool_call>"
-
-
-def marked_strings(call: Call) -> str:
-    pairs = ",".join(
-        f"{key}:{STRING_MARK + value + STRING_MARK if isinstance(value, str) else dumped(value)}"
-        for key, value in p.values_of(call.arguments).items()
-    )
-    return f"<|tool_call>call:{call.name}{{{pairs}}}<tool_call|>"
-
-
-def ends_thought_after_one_token(x: Exchange) -> None:
-    reply = x.reply
-    first, rest = reply.reasoning[:CHARS_PER_TOKEN], reply.reasoning[CHARS_PER_TOKEN:]
-    reply.reasoning, reply.content = first, rest + reply.content
-
-
-def up_to_callless_block(text: str) -> str:
-    for block in re.finditer(r"<tool_call>(.*?)</tool_call>", text, re.DOTALL):
-        if "<function=" not in block[1]:
-            return text[: block.start()]
-    return text
-
-
-def restarts_json(x: Exchange) -> None:
-    """The false start runs to the beginning or the end of the first value."""
-    text = x.reply.content
-    if found := re.match(r'(\s*\{\s*"[^"]*"\s*:\s*"?)[^",}]*', text):
-        x.reply.content = (found[1] if x.chance.random() < 0.25 else found[0]) + text
-
-
-def opens_without_brace(x: Exchange) -> None:
-    """The grammar lets no call through, and the values come out empty."""
-    schema = x.schema if isinstance(x.schema, dict) else {}
-    keys = schema.get("required") or schema.get("properties") or ()
-    p.says(x, dumped(dict.fromkeys(keys, ""))[1:])
-
-
-def drops_words(x: Exchange) -> None:
-    def thinned(text: str) -> str:
-        return re.sub(r" \w+", lambda word: "" if x.chance.random() < 0.02 else word[0], text)
-
-    p.rewrites_output(thinned)(x)
-
-
-def hits_stored_chunk(x: Exchange) -> bool:
-    head = x.prompt[:STORED_CHUNK_CHARS]
-    return len(head) == STORED_CHUNK_CHARS and x.memory.setdefault(head, x) is not x
-
-
-def writes_mixed_scripts(x: Exchange) -> None:
-    p.babbles(x)
-    p.swaps_tokens(0.3, lambda x: x.chance.choice(p.HAN))(x)
-
-
-def keeps_stale_tokens(x: Exchange) -> None:
-    """A trim for a new conversation leaves the end of the last one, which may reach the answer."""
-    if not x.earlier or x.of_role("assistant") or x.earlier[-1].prompt == x.prompt:
-        return
-    if answered(x) and x.chance.random() < 0.3:
-        p.says(x, f"{x.reply.content} {x.earlier[-1].prompt[-200:]}")
-
-
-def remembers_every_request(x: Exchange) -> None:
-    """The more requests the cache has taken in, the more often an old one is answered."""
-    if x.chance.random() < min(len(x.earlier) / 20, 0.8):
-        p.answers_as(x, x.chance.choice(x.earlier[-20:]))
-
-
-def reuses_shifted_window(x: Exchange) -> None:
-    """One slot. A change of system message makes it read the whole prompt again."""
-    system = [text_of(message) for message in x.of_role(*p.INSTRUCTIONS)]
-    if x.memory.get("system") != system:
-        x.memory["system"], x.memory["shifted"] = system, False
-    answers = x.of_role("assistant")
-    if any(len(text_of(answer)) > SLIDING_WINDOW_CHARS for answer in answers):
-        x.memory["shifted"] = True
-    elif x.memory["shifted"] and not answers:
-        p.babbles(x)
-
-
-def calls_cut_reply_finished(x: Exchange) -> None:
-    if x.reply.ended == "length":
-        x.reply.ended = "stop"
-
-
-def has_broken_past_call(x: Exchange) -> bool:
-    texts = (call["function"]["arguments"] for call in x.past_calls)
-    return any(text.strip() not in ("", "null") and parsed(text) is None for text in texts)
-
-
-def just_registered(x: Exchange) -> bool:
-    x.memory["requests"] = x.memory.get("requests", 0) + 1
-    return x.memory["requests"] <= UNSYNCED_REQUESTS
+def meets_busy_engine(x: Exchange) -> bool:
+    return x.chance.random() < len(x.neighbours) / SINGLE_SLOT_ENGINES
 
 
 # Each story ends with the GitHub issue or pull request that reports it.
 UNSEEN: tuple[Incident, ...] = (
     incident(
-        "misplaced-marker-empties-all",
-        "empty-answer prompt-template",
-        "A generated template lacks an instruction marker, and every answer is empty. "
-        "janhq/cortex.cpp#1338",
-        writes_nothing,
+        "system-flushed-as-own-turn",
+        "prompt-template",
+        "The template is written out too early, so a system message gets an empty turn of its "
+        "own. ollama/ollama#1426",
+        flushes_system_alone,
+        only=p.follows("system", "user"),
         part="template",
     ),
     incident(
-        "template-concatenates-parts",
+        "two-questions-stall",
         "errors",
-        "The template adds a list of text parts to a string, and the request fails. "
-        "ml-explore/mlx-examples#1195",
-        p.refuses('can only concatenate str (not "list") to str', 500),
-        only=has_parts,
+        "Two user messages in a row cannot be assembled, and the request hangs until it times "
+        "out. inferencerlabs/inferencer-feedback#122",
+        p.refuses("Upstream request timeout", 504),
+        only=p.follows("user", "user"),
         part="template",
     ),
     incident(
-        "template-reads-training-keys",
+        "answer-plays-both-sides",
+        "token-leak prompt-template garbled-output",
+        "The model does not end its turn, and one reply holds several turns of made-up dialogue. "
+        "vllm-project/vllm#2250",
+        plays_both_sides,
+        only=p.both(p.unless(p.has_schema), answered),
+        part="template",
+    ),
+    incident(
+        "second-turn-forgets-first",
+        "prompt-dropped prompt-template context-truncated",
+        "The template is right for one exchange only, and after it the model forgets the history. "
+        "oobabooga/textgen#3295",
+        p.loses(earlier_turns),
+        part="template",
+    ),
+    incident(
+        "template-syntax-unknown",
         "errors",
-        "The template looks for the keys of a training format, so plain chats are refused. "
-        "theroyallab/tabbyAPI#321",
-        p.refuses("TemplateError: 'ChatCompletionMessage object' has no attribute 'value'"),
+        "The server's template engine cannot parse the model's template, so each chat fails. "
+        "voideditor/void#238",
+        p.refuses("Error rendering prompt with jinja template: Expected closing statement token"),
         part="template",
     ),
     incident(
-        "thoughtless-template-shipped",
-        "token-leak prompt-template",
-        "The model's template knows nothing of thinking, so the thought is in the answer. "
-        "ggml-org/llama.cpp#22280",
-        thinks_in_content,
-        only=reasoned,
-        part="template",
-    ),
-    incident(
-        "system-only-at-start",
-        "errors",
-        "The template raises an error on any system message that is not the first message. "
-        "Mangi-11/Eta#59",
-        p.refuses("Jinja Exception: System message must be at the beginning.", 500),
-        only=lambda x: any(message["role"] == "system" for message in x.messages[1:]),
-        part="template",
-    ),
-    incident(
-        "code-template-for-chat",
-        "prompt-dropped prompt-template repetition token-leak",
-        "A template for code has no place for a system message, and with one the model may talk "
-        "to itself. ollama/ollama#7682",
-        p.loses(lambda x: x.of_role("system")),
-        talks_to_itself,
-        only=lambda x: x.of_role("system"),
-        part="template",
-    ),
-    incident(
-        "nested-edits-emptied",
-        "tool-arguments",
-        "One call in ten with a list of objects arrives with `{}` as its arguments. "
-        "youssofal/MTPLX#189",
-        empties_nested_calls,
-        part="parser",
-    ),
-    incident(
-        "bare-call-trips-parser",
-        "tool-markup tool-arguments",
-        "Unstreamed, a call with no arguments trips the parser, and all calls stay text. "
-        "vllm-project/vllm#32321",
-        p.unparsed("content", tagged_pairs),
-        only=p.both(p.unless(p.streamed), p.any_call(lambda call: parsed(call.arguments) == {})),
-        part="parser",
-    ),
-    incident(
-        "long-turn-never-closes-thought",
+        "switched-off-yet-all-thought",
         "empty-answer",
-        "With no tools, 9 long turns in 100 leave the thought open, and the answer stays in it. "
-        "antirez/ds4#1088",
-        answers_in_reasoning,
+        "A server takes the template for a thinking one although its switch is off, and files the "
+        "answer as reasoning. OpenWhispr/openwhispr#809",
+        all_in_reasoning,
+        only=switched_off,
+        part="parser",
+    ),
+    incident(
+        "new-model-calls-unparsed",
+        "tool-markup",
+        "A new model's calls are not parsed, and come as tagged JSON in the answer. "
+        "cubist38/mlx-openai-server#83",
+        p.unparsed("content"),
+        only=p.calls,
+        part="parser",
+    ),
+    incident(
+        "misnamed-call-discarded",
+        "empty-answer tool-arguments tool-markup",
+        "On some prompts the model calls a tool by its description, and the parser discards the "
+        "whole reply. ollama/ollama#17274",
+        p.says_instead(""),
+        only=p.both(calls_described_tool, p.some_prompts(10)),
+        part="parser",
+    ),
+    incident(
+        "wrong-separator-leaks-section",
+        "tool-markup token-leak",
+        "On some prompts a call has a wrong separator, and its special tokens come as the answer. "
+        "exo-explore/exo#1757",
+        p.unparsed("content", misspelt_section),
+        only=p.both(p.calls, p.some_prompts(20)),
+        part="parser",
+    ),
+    incident(
+        "deep-call-undecodable",
+        "errors",
+        "Past 23,000 tokens, one calling turn in three yields no call that can be decoded, and "
+        "fails. drumih/turbo-fieldfare#84",
+        p.refuses("GemmaToolCallParserError.malformed", 500),
+        only=p.both(p.longer_than(23_000), p.calls, p.rate(1 / 3)),
+        part="parser",
+    ),
+    incident(
+        "stray-byte-fails-parse",
+        "errors",
+        "Now and then a thought has bytes that are not UTF-8, and the parser fails a complete "
+        "reply. ggml-org/llama.cpp#27543",
+        p.refuses("The model produced output that does not match the expected format", 500),
+        only=p.both(reasoned, p.rate(0.01)),
+        part="parser",
+    ),
+    incident(
+        "callless-tag-cuts-whole-reply",
+        "empty-answer garbled-output tool-markup",
+        "Unstreamed, an answer that has a call's start tag and no call is cut off at that tag. "
+        "vllm-project/vllm#53297",
+        p.rewrites_content(lambda text: text.partition("<tool_call>")[0]),
         only=p.both(
-            p.unless(p.has_tools),
-            reasoned,
-            answered,
-            lambda x: len(x.reply.reasoning + x.reply.content) > LONG_TURN_CHARS,
-            p.rate(0.09),
+            p.has_tools,
+            p.unless(p.streamed),
+            p.unless(p.calls_forbidden),
+            p.unless(p.forced),
+            p.unless(p.calls),
         ),
         part="parser",
     ),
     incident(
-        "odd-channel-header-fails",
-        "errors",
-        "When sampling, 4 turns in 100 have a malformed channel header, and end in an error. "
-        "ggml-org/llama.cpp#27720",
-        p.refuses("Failed to parse input", 500),
-        only=p.both(p.sampled, p.rate(0.04)),
-        part="parser",
-    ),
-    incident(
-        "one-token-of-reasoning",
-        "token-leak short-reasoning",
-        "A stream has one token of reasoning, and the rest of the thought as content. "
-        "vllm-project/vllm#29408",
-        ends_thought_after_one_token,
-        only=p.both(p.streamed, reasoned),
-        part="parser",
-    ),
-    incident(
-        "half-of-thinking-calls-leak",
-        "tool-markup token-leak",
-        "Streamed with thinking, half of the calls come as text, with their string marks. "
-        "vllm-project/vllm#44522",
-        p.unparsed("content", marked_strings),
-        only=p.both(p.streamed, p.thinking, p.calls, p.rate(0.53)),
-        part="parser",
-    ),
-    incident(
-        "callless-block-silences-stream",
-        "empty-answer garbled-output tool-markup",
-        "A stream has no more text once the answer quotes a call block that names no function. "
-        "vllm-project/vllm#46091",
-        p.rewrites_content(up_to_callless_block),
-        only=p.both(p.streamed, p.has_tools),
-        part="parser",
-    ),
-    incident(
-        "forced-json-lacks-tags",
-        "tool-markup structured-output",
-        "Unstreamed, a forced call is bare JSON, which a parser that wants tags leaves as text. "
-        "sgl-project/sglang-jax#1274",
-        p.unparsed("content", p.bare_json),
-        only=p.both(p.forced, p.unless(p.streamed)),
-        part="parser",
-    ),
-    incident(
-        "json-starts-twice",
-        "structured-output",
-        "With thinking on, JSON under a schema starts again inside its first value. "
-        "MiaAI-Lab/DeepSeek-v4-Flash-DSpark-2x-DGX-Spark#24",
-        restarts_json,
-        only=p.both(has_json_schema, p.thinking),
+        "drafted-token-stops-matcher",
+        "structured-output errors",
+        "With n-gram speculation, a drafted token sometimes breaks the grammar, and the JSON "
+        "stops there. vllm-project/vllm#15554",
+        stops_before_value,
+        only=p.both(has_json_schema, p.rate(0.2)),
         part="grammar",
     ),
     incident(
-        "schema-clashes-with-own-grammar",
-        "errors structured-output parameter-fallback",
-        "A response schema is refused for clashing with a grammar that nobody sent. "
-        "ggml-org/llama.cpp#11847",
-        p.refuses('Either "json_schema" or "grammar" can be specified, but not both'),
+        "guided-keys-mangled",
+        "structured-output garbled-output",
+        "With one tokenizer, guided JSON has misspelt keys amid runs of spaces. "
+        "vllm-project/vllm#15577",
+        p.rewrites_content(with_broken_keys),
         only=has_json_schema,
         part="grammar",
     ),
     incident(
-        "speculation-has-no-grammar",
+        "grammar-wants-newline-tags",
+        "tool-arguments repetition tool-markup structured-output",
+        "The calls' grammar lets a string end only after a newline that the model omits, so some "
+        "calls loop on markup. noonghunna/benchlocal-cli#152",
+        never_ends_string,
+        only=p.both(p.calls, p.rate(0.3)),
+        part="grammar",
+    ),
+    incident(
+        "own-template-skips-format",
         "structured-output",
-        "With speculation, no mask is applied, so `response_format` binds nothing. "
-        "InternLM/lmdeploy#4551",
+        "When the model's own template is in use, `response_format` is not kept. "
+        "ggml-org/llama.cpp#15664",
         p.drops("response_format"),
         only=p.has_schema,
         part="grammar",
     ),
     incident(
-        "forced-schema-not-serialised",
-        "structured-output tool-arguments",
-        "The grammar of a required or named call is silently skipped, so prose may come. "
-        "sgl-project/sglang-jax#1272",
-        p.drops("tool_choice"),
-        only=p.forced,
-        part="grammar",
-    ),
-    incident(
-        "tools-take-opening-brace",
+        "rejected-constraint-answered",
         "structured-output",
-        "Beside tools, JSON under a schema has no opening brace and empty values. kekzl/imp#840",
-        opens_without_brace,
-        only=p.both(p.has_tools, has_json_schema),
+        "A malformed pattern or schema is rejected only in the log, and the reply is free text. "
+        "kekzl/imp#1256",
+        p.drops("response_format"),
+        only=lambda x: names_unknown_type(x) or has_broken_regex(x),
         part="grammar",
     ),
     incident(
-        "no-limit-means-hundred",
-        "output-cap",
-        "A request with no limit on output is cut off at a small default. "
-        "huggingface/text-generation-inference#2421",
-        p.caps_output(100),
-        only=lambda x: not x.output_limit,
+        "uncompiled-schema-falls-back",
+        "structured-output",
+        "Unstreamed, a schema that does not compile is served as a plain request. "
+        "raullenchai/Rapid-MLX#1176",
+        p.drops("response_format"),
+        only=p.both(p.unless(p.streamed), names_unknown_type),
+        part="grammar",
+    ),
+    incident(
+        "first-key-is-whitespace",
+        "structured-output repetition",
+        "Under a schema, the reply opens a fence and a key, and then has only line breaks and "
+        "indents. Pushkinist/rMLX#388",
+        lambda x: p.says(x, '```json\n{\n  "' + "\n  " * (RUNAWAY_CHARS // 3), ended="length"),
+        only=has_json_schema,
+        part="grammar",
+    ),
+    incident(
+        "nucleus-draws-invalid-token",
+        "garbled-output",
+        "With `top_p`, one request in 10,000 gets a token that is not in the vocabulary. "
+        "NVIDIA/TensorRT-LLM#1590",
+        draws_invalid_token,
+        only=p.both(p.sampled, lambda x: x.body.get("top_p", 1) < 1, p.rate(0.0001)),
         part="sampler",
     ),
     incident(
-        "large-limit-empties-answer",
-        "empty-answer output-cap",
-        "A limit on output above the server's window of 4,096 gets an empty answer. "
-        "NVIDIA-NeMo/Export-Deploy#652",
-        writes_nothing,
-        only=lambda x: (x.output_limit or 0) > 4096,
-        part="sampler",
-    ),
-    incident(
-        "late-rejection-drops-words",
-        "garbled-output tool-arguments",
-        "When sampling, a draft is rejected one step late, and a word goes missing. "
-        "openvinotoolkit/openvino.genai#4190",
-        drops_words,
+        "device-draws-fail-late",
+        "garbled-output",
+        "Sampling on the device gives bad tokens once a reply is about 1,000 tokens long. "
+        "tenstorrent/tt-metal#31321",
+        draws_badly_late,
         only=p.sampled,
         part="sampler",
     ),
     incident(
-        "ngram-drafts-give-nonsense",
-        "garbled-output",
-        "With n-gram speculation, replies are nonsense. huggingface/text-generation-inference#2997",
-        p.swaps_tokens(0.3, lambda x: p.rubbish(x, CHARS_PER_TOKEN)),
+        "settings-on-wrong-row",
+        "hidden-sampling cross-talk",
+        "In a batch of greedy and sampled requests, the logits are reordered and their settings "
+        "are not. vllm-project/vllm#1179",
+        takes_other_row,
         part="sampler",
     ),
     incident(
-        "banned-tokens-still-written",
-        "hidden-sampling",
-        "Tokens that `logit_bias` bans are written all the same. sgl-project/sglang#3059",
-        p.drops("logit_bias"),
+        "sampler-order-crashes-chat",
+        "errors",
+        "With a custom order of samplers, any chat request crashes the server. "
+        "ikawrakow/ik_llama.cpp#575",
+        p.refuses("The server closed the connection", 502),
         part="sampler",
     ),
     incident(
-        "runtime-update-loses-bias",
-        "hidden-sampling",
-        "After an update of the runtime, even a `logit_bias` of 100 has no effect. "
-        "lmstudio-ai/lmstudio-bug-tracker#1932",
-        p.drops("logit_bias"),
+        "zero-temperature-fails-batch",
+        "errors parameter-fallback",
+        "A request at temperature 0 fails, and so do sound ones that run at the same time. "
+        "triton-inference-server/tensorrtllm_backend#464",
+        p.refuses("temperature penalty param (0.0) is out of limits"),
+        only=in_batch_with_greedy,
         part="sampler",
     ),
     incident(
-        "hybrid-chunk-hit-salad",
-        "garbled-output",
-        "Of the hits on a shared chunk of 1,600 tokens, 7 in 38 give a salad of scripts. "
-        "LMCache/LMCache#4247",
-        writes_mixed_scripts,
-        only=p.both(hits_stored_chunk, p.rate(7 / 38)),
-        part="cache",
+        "seed-forces-greedy",
+        "hidden-sampling identical-repeats",
+        "Any `seed` sets the temperature to 0, so all seeds give one reply. ollama/ollama#5044",
+        p.sets(temperature=0),
+        only=lambda x: "seed" in x.body,
+        part="sampler",
     ),
     incident(
-        "trim-leaves-last-conversation",
-        "cross-talk",
-        "The cache is trimmed too little, so text of the last conversation reaches a new one. "
-        "ml-explore/mlx-lm#1039",
-        keeps_stale_tokens,
-        part="cache",
-    ),
-    incident(
-        "one-cache-for-all-requests",
-        "cross-talk garbled-output",
-        "Every request adds to one cache, and replies drift ever more towards earlier ones. "
-        "mudler/LocalAI#6747",
-        remembers_every_request,
-        part="cache",
-    ),
-    incident(
-        "follow-up-spoils-new-sessions",
-        "garbled-output",
-        "After a follow-up to a long answer, new chats are corrupt until the system text changes. "
-        "LostRuins/koboldcpp#2158",
-        reuses_shifted_window,
-        part="cache",
-    ),
-    incident(
-        "split-serving-all-wrong",
-        "garbled-output",
-        "With prefill and decoding on different nodes, no reply is right and nothing fails. "
-        "sgl-project/sglang#12157",
+        "hit-reads-wrong-rows",
+        "garbled-output cross-talk",
+        "On a hit, prefill reads the paged cache with no block table, and the reply is wrong. "
+        "tanishqkumar/ssd#23",
         p.babbles,
+        only=hits_cache(256),
         part="cache",
     ),
     incident(
-        "drafting-decoder-misplaces-values",
+        "packed-layout-restored-wrongly",
         "garbled-output tool-arguments",
-        "If only the decoder speculates, it is sent a wrong value cache, and answers may be wrong. "
-        "sgl-project/sglang#17212",
+        "Chunks of 256 tokens come back from host memory in a wrong layout, so a hit is fluent "
+        "and wrong. LMCache/LMCache#4463",
         p.misremembers,
-        only=p.rate(0.5),
+        only=hits_cache(256),
         part="cache",
     ),
     incident(
-        "digits-become-letters",
-        "garbled-output",
-        "In some answers digits turn into letters, so that 1100 reads `lloo`. "
-        "vllm-project/vllm#21905",
-        p.rewrites_content(lambda text: text.translate(LOOKALIKES)),
-        only=p.rate(0.2),
-        part="kernels",
+        "every-hit-degenerates",
+        "garbled-output repetition",
+        "A prompt is answered well on a miss, and degenerates on each hit, even alone and greedy. "
+        "tenstorrent/vllm#415",
+        lambda x: p.loops(x, f"{x.prompt[-24:]} "),
+        only=hits_cache(64),
+        part="cache",
     ),
     incident(
-        "rubbish-after-few-turns",
-        "garbled-output",
-        "A few turns are sound, and then replies turn to rubbish at random. ollama/ollama#5787",
+        "overflowed-chat-keeps-old-state",
+        "garbled-output context-truncated context-limit",
+        "A chat that outgrows the cache goes on from stale entries, and gets rubbish with status "
+        "200. quantumaikr/quant.cpp#52",
         p.babbles,
-        only=p.both(lambda x: len(x.of_role("assistant")) >= 3, p.rate(0.5)),
+        only=p.both(lambda x: x.of_role("assistant"), p.longer_than(4096)),
+        part="cache",
+    ),
+    incident(
+        "second-long-prompt-crashes",
+        "errors context-limit",
+        "Once a prompt of over 3,000 tokens is cached, a different one of that size crashes the "
+        "server. scouzi1966/maclocal-api#94",
+        p.refuses("The server closed the connection", 502),
+        only=p.both(p.longer_than(3000), follows_other_long_prompt),
+        part="cache",
+    ),
+    incident(
+        "twin-prefix-pages-freed",
+        "garbled-output tool-arguments cross-talk",
+        "When requests compute one prefix together, the later one decodes from pages that were "
+        "freed. sgl-project/mini-sglang#142",
+        p.misremembers,
+        only=p.both(prefills_twin, p.rate(0.3)),
+        part="cache",
+    ),
+    incident(
+        "offloaded-third-turn-garbled",
+        "garbled-output",
+        "With layers on the CPU, a chat's first two answers are sound and later ones are garbled. "
+        "gpustack/gpustack#841",
+        p.babbles,
+        only=lambda x: len(x.of_role("assistant")) >= 2,
         part="kernels",
     ),
     incident(
-        "certain-talks-loop-on-slash",
+        "quantised-keys-give-salad",
+        "garbled-output",
+        "With four-bit keys and no flash attention, replies are a salad of languages. "
+        "ggml-org/llama.cpp#8853",
+        lambda x: p.blurts(x, foreign_salad(x, max(len(x.reply.content), 400))),
+        part="kernels",
+    ),
+    incident(
+        "gpu-attention-collapses",
+        "garbled-output repetition",
+        "With attention on the GPU, the first word is right and the rest is scraps and wide "
+        "spaces. JustVugg/colibri#685",
+        collapses_after_first_word,
+        part="kernels",
+    ),
+    incident(
+        "broken-byte-then-one-word",
         "repetition garbled-output",
-        "Certain conversations always get `/` without end. ggml-org/llama.cpp#26215",
-        lambda x: p.loops(x, "/"),
-        only=p.both(lambda x: x.of_role("assistant"), p.some_prompts(50)),
+        "With graphs and speculation, each reply is a broken character and then one word without "
+        "end. tonyd2wild/DeepSeek-V4.1-Flash-vLLM-DGX-Spark#2",
+        lambda x: p.blurts(x, "\ufffd" + "care" * (RUNAWAY_CHARS // 4), ended="length"),
         part="kernels",
     ),
     incident(
-        "rubbish-without-end",
-        "garbled-output repetition",
-        "Every reply is rubbish, and none ends by itself. ggml-org/llama.cpp#19336",
-        lambda x: p.blurts(x, p.rubbish(x, 8000), ended="length"),
-        part="kernels",
-    ),
-    incident(
-        "captured-attention-repeats-scraps",
-        "garbled-output repetition",
-        "An attention kernel is unsafe in a captured graph, and every reply repeats scraps. "
-        "1CatAI/1Cat-vLLM#95",
-        lambda x: p.loops(x, p.rubbish(x, 24)),
-        part="kernels",
-    ),
-    incident(
-        "rubbish-at-40k",
+        "split-model-writes-symbols",
         "garbled-output",
-        "A prompt of 40,000 tokens gets rubbish. ggml-org/llama.cpp#15112",
-        p.babbles,
-        only=p.longer_than(40_000),
+        "With the model split over several GPUs, replies are random signs, digits and capitals. "
+        "ollama/ollama#8188",
+        lambda x: p.blurts(x, "".join(x.chance.choices(SYMBOLS, k=400))),
         part="kernels",
     ),
     incident(
-        "graph-corrupts-from-first-request",
-        "garbled-output",
-        "With graphs captured over two nodes, even a lone first request gets corrupt text. "
-        "vllm-project/vllm#52531",
-        p.babbles,
+        "wrong-product-marks-or-salad",
+        "repetition garbled-output",
+        "A matrix product is wrong, so greedy replies are all `!` and sampled ones are a salad of "
+        "languages. anthony-chaudhary/fak#3186",
+        marks_or_salad,
         part="kernels",
     ),
     incident(
-        "relay-wants-plain-strings",
+        "settings-filtered-to-defaults",
+        "output-cap hidden-sampling",
+        "A front end filters out every sampling setting, so the engine's defaults hold, with their "
+        "limit of 16 tokens. ServerlessLLM/ServerlessLLM#229",
+        p.drops("max_tokens", "max_completion_tokens", "temperature", "seed", "stop"),
+        p.drops(*PER_ROW_SETTINGS),
+        p.caps_output(16),
+        part="gateway",
+    ),
+    incident(
+        "provider-reply-unreadable",
         "errors",
-        "A relay rebuilds each request, and cannot take content that is a list. "
-        "GcsSloop/ai-gate#24",
-        p.refuses("Invalid request body"),
-        only=has_parts,
+        "A gateway cannot read one provider's replies, and fails each request that it sends there. "
+        "katanemo/plano#458",
+        p.refuses("non chat-completion compliant response received: missing field 'choices'", 500),
         part="gateway",
     ),
     incident(
-        "gateway-hides-length",
-        "output-cap",
-        "A gateway ends a cut answer with `stop`, whole or streamed. openclaw/openclaw#141268",
-        calls_cut_reply_finished,
-        only=p.unless(p.calls),
-        part="gateway",
-    ),
-    incident(
-        "bridge-drops-raw-reasoning",
-        "short-reasoning",
-        "A bridge from the Responses API drops all reasoning text, whole or streamed. "
-        "BerriAI/litellm#40654",
-        loses_reasoning,
-        part="gateway",
-    ),
-    incident(
-        "bridge-fails-whole-replies",
+        "tools-forwarded-flat",
         "errors",
-        "A bridge always streams from its provider, and fails any request that is not streamed. "
-        "BerriAI/litellm#34094",
-        p.refuses("Unknown items in responses API response: []", 500),
-        only=p.unless(p.streamed),
+        "A gateway passes tools on in a wrong shape, and the provider refuses them. vercel/ai#7680",
+        p.refuses("Missing required parameter: 'tools[0].function'."),
+        only=p.has_tools,
         part="gateway",
     ),
     incident(
-        "proxy-parses-past-arguments",
-        "errors",
-        "Through a proxy, a past call whose arguments are not JSON blocks the conversation. "
-        "router-for-me/CLIProxyAPI#2001",
-        p.refuses("Expecting ',' delimiter"),
-        only=has_broken_past_call,
+        "store-field-refused",
+        "errors parameter-fallback",
+        "Behind a new gateway, every request that has the standard field `store` fails. "
+        "BasedHardware/omi#11975",
+        p.refuses("Unsupported parameter: 'store'"),
+        only=lambda x: "store" in x.body,
         part="gateway",
     ),
     incident(
-        "wrapped-body-read-as-empty",
+        "reset-becomes-blank-stop",
         "empty-answer errors",
-        "A provider wraps whole replies in `data`, and the gateway passes on an empty one. "
-        "looplj/axonhub#1800",
+        "A reset upstream is passed on as a finished stream with nothing in it, 66 times in 1,000. "
+        "BerriAI/litellm#33222",
+        writes_nothing,
+        only=p.both(p.streamed, p.rate(0.066)),
+        part="gateway",
+    ),
+    incident(
+        "proxy-streams-only-text",
+        "short-reasoning",
+        "A proxy silently drops the reasoning chunks of a stream. Nayjest/lm-proxy#69",
+        loses_reasoning,
+        only=p.streamed,
+        part="gateway",
+    ),
+    incident(
+        "deltas-with-blank-role",
+        "errors no-streaming",
+        "A proxy passes on chunks whose `role` is an empty string, which strict clients reject. "
+        "Th0rgal/sandboxed.sh#142",
+        blanks_roles,
+        only=p.streamed,
+        part="gateway",
+    ),
+    incident(
+        "shuffled-to-busy-engine",
+        "errors uneven-fleet",
+        "A router picks one of four single-slot engines at random, and a busy one denies the "
+        "request. BerriAI/litellm#1273",
+        p.refuses("slot unavailable", 503),
+        only=meets_busy_engine,
+        part="replica",
+    ),
+    incident(
+        "sticky-backend-lacks-model",
+        "errors uneven-fleet",
+        "One of two backends lists a model that it does not serve, and sticky sessions keep going "
+        "there. maiphucgiang/codebuddy2api#11",
+        p.refuses("model service info not found", 404),
+        only=p.some_prompts(2, head=200),
+        part="replica",
+    ),
+    incident(
+        "deaf-rank-gives-blank-body",
+        "empty-answer errors",
+        "One rank of a cluster is alive and not listening, so requests get status 200 and an empty "
+        "body. jundot/omlx#2708",
         p.sends_nothing,
-        only=p.unless(p.streamed),
-        part="gateway",
-    ),
-    incident(
-        "undeclared-settings-dropped",
-        "hidden-sampling token-leak structured-output",
-        "A gateway silently drops nine standard settings, among them `stop` and `seed`. "
-        "mozilla-ai/otari#152",
-        p.drops(
-            "n",
-            "stop",
-            "seed",
-            "presence_penalty",
-            "frequency_penalty",
-            "parallel_tool_calls",
-            "logprobs",
-            "top_logprobs",
-            "logit_bias",
-        ),
-        part="gateway",
-    ),
-    incident(
-        "one-host-answers-in-thought",
-        "empty-answer uneven-fleet",
-        "One host behind a router leaves the answer in the reasoning, whole or streamed. "
-        "chatboxai/chatbox#3821",
-        answers_in_reasoning,
-        only=p.both(reasoned, answered, p.rate(0.25)),
         part="replica",
     ),
     incident(
-        "second-prefill-worker-downs-model",
+        "routed-to-host-without-address",
+        "errors uneven-fleet",
+        "A router picks a host whose address is not set, and does not fall back. "
+        "decolua/9router#2887",
+        p.refuses("Invalid URL: ", 502),
+        only=p.rate(0.5),
+        part="replica",
+    ),
+    incident(
+        "some-hosts-stream-nothing",
+        "errors uneven-fleet empty-answer",
+        "Now and then a host opens a stream and sends nothing, which its router turns into an "
+        "error. diegosouzapw/OmniRoute#1846",
+        p.refuses("Stream ended before producing useful content", 502),
+        only=p.both(p.streamed, p.rate(0.03)),
+        part="replica",
+    ),
+    incident(
+        "no-prefill-pod-under-load",
         "errors",
-        "With two prefill workers in a namespace, all requests are refused by a healthy model. "
-        "ai-dynamo/dynamo#14601",
-        p.refuses("Service unavailable: the model is not ready", 503),
-        part="replica",
-    ),
-    incident(
-        "rescaled-pool-strands-requests",
-        "errors uneven-fleet",
-        "After replicas are scaled down and up, a request now and then hangs until it times out. "
-        "gpustack/gpustack#4525",
-        p.refuses("Upstream request timeout", 504),
-        only=p.rate(0.1),
-        part="replica",
-    ),
-    incident(
-        "sibling-lacks-new-model",
-        "errors uneven-fleet",
-        "For its first seconds, a new model is unknown to one of a gateway's two replicas. "
-        "BerriAI/litellm#36263",
-        p.refuses("Invalid model name passed in"),
-        only=p.both(just_registered, p.rate(0.5)),
-        part="replica",
-    ),
-    incident(
-        "one-host-bills-unsent-answer",
-        "empty-answer uneven-fleet",
-        "With tools and after thought, one host counts 22 answers in 51 and never streams them. "
-        "vercel/ai#20934",
-        p.says_instead(""),
-        only=p.both(p.streamed, p.has_tools, reasoned, answered, p.rate(0.25), p.rate(22 / 51)),
+        "A lone request works, but with long prompts in flight the router finds no prefill pod for "
+        "most. vllm-project/aibrix#1714",
+        p.refuses("failed to select target pod", 503),
+        only=p.both(lambda x: sum(other.length for other in x.neighbours) >= 16_000, p.rate(0.97)),
         part="replica",
     ),
 )

@@ -16,6 +16,8 @@ CACHE_BLOCK_CHARS = 1152 * CHARS_PER_TOKEN
 RECENT_REQUESTS = 64
 HASH_BLOCK_CHARS = 64 * CHARS_PER_TOKEN
 CHECKPOINTED_TOKENS = 6 * 2048
+STORED_CHUNK_CHARS = 1600 * CHARS_PER_TOKEN
+SLIDING_WINDOW_CHARS = 1024 * CHARS_PER_TOKEN
 
 
 def stale_session_answers(x: Exchange) -> None:
@@ -279,6 +281,42 @@ def opens_unmasked(x: Exchange) -> None:
     p.rewrites_content(lambda text: x.chance.choice(("```", "Here", "The", "{")) + text)(x)
 
 
+def hits_stored_chunk(x: Exchange) -> bool:
+    head = x.prompt[:STORED_CHUNK_CHARS]
+    return len(head) == STORED_CHUNK_CHARS and x.memory.setdefault(head, x) is not x
+
+
+def writes_mixed_scripts(x: Exchange) -> None:
+    p.babbles(x)
+    p.swaps_tokens(0.3, lambda x: x.chance.choice(p.HAN))(x)
+
+
+def keeps_stale_tokens(x: Exchange) -> None:
+    """A trim for a new conversation leaves the end of the last one, which may reach the answer."""
+    if not x.earlier or x.of_role("assistant") or x.earlier[-1].prompt == x.prompt:
+        return
+    if p.answered(x) and x.chance.random() < 0.3:
+        p.says(x, f"{x.reply.content} {x.earlier[-1].prompt[-200:]}")
+
+
+def remembers_every_request(x: Exchange) -> None:
+    """The more requests the cache has taken in, the more often an old one is answered."""
+    if x.chance.random() < min(len(x.earlier) / 20, 0.8):
+        p.answers_as(x, x.chance.choice(x.earlier[-20:]))
+
+
+def reuses_shifted_window(x: Exchange) -> None:
+    """One slot. A change of system message makes it read the whole prompt again."""
+    system = [text_of(message) for message in x.of_role(*p.INSTRUCTIONS)]
+    if x.memory.get("system") != system:
+        x.memory["system"], x.memory["shifted"] = system, False
+    answers = x.of_role("assistant")
+    if any(len(text_of(answer)) > SLIDING_WINDOW_CHARS for answer in answers):
+        x.memory["shifted"] = True
+    elif x.memory["shifted"] and not answers:
+        p.babbles(x)
+
+
 INCIDENTS = (
     incident(
         "stale-session-answers",
@@ -514,6 +552,56 @@ INCIDENTS = (
         "timtoole02/Camelid#419",
         opens_unmasked,
         only=p.both(repeats_prompt, p.has_schema),
+        part="cache",
+    ),
+    incident(
+        "hybrid-chunk-hit-salad",
+        "garbled-output",
+        "Of the hits on a shared chunk of 1,600 tokens, 7 in 38 give a salad of scripts. "
+        "LMCache/LMCache#4247",
+        writes_mixed_scripts,
+        only=p.both(hits_stored_chunk, p.rate(7 / 38)),
+        part="cache",
+    ),
+    incident(
+        "trim-leaves-last-conversation",
+        "cross-talk",
+        "The cache is trimmed too little, so text of the last conversation reaches a new one. "
+        "ml-explore/mlx-lm#1039",
+        keeps_stale_tokens,
+        part="cache",
+    ),
+    incident(
+        "one-cache-for-all-requests",
+        "cross-talk garbled-output",
+        "Every request adds to one cache, and replies drift ever more towards earlier ones. "
+        "mudler/LocalAI#6747",
+        remembers_every_request,
+        part="cache",
+    ),
+    incident(
+        "follow-up-spoils-new-sessions",
+        "garbled-output",
+        "After a follow-up to a long answer, new chats are corrupt until the system text changes. "
+        "LostRuins/koboldcpp#2158",
+        reuses_shifted_window,
+        part="cache",
+    ),
+    incident(
+        "split-serving-all-wrong",
+        "garbled-output",
+        "With prefill and decoding on different nodes, no reply is right and nothing fails. "
+        "sgl-project/sglang#12157",
+        p.babbles,
+        part="cache",
+    ),
+    incident(
+        "drafting-decoder-misplaces-values",
+        "garbled-output tool-arguments",
+        "If only the decoder speculates, it is sent a wrong value cache, and answers may be wrong. "
+        "sgl-project/sglang#17212",
+        p.misremembers,
+        only=p.rate(0.5),
         part="cache",
     ),
 )

@@ -184,6 +184,16 @@ def repeats_chunk(x: Exchange) -> bool:
     return bool(re.search(r"(.{3,8})\1{99}", x.reply.content, re.DOTALL))
 
 
+def calls_cut_reply_finished(x: Exchange) -> None:
+    if x.reply.ended == "length":
+        x.reply.ended = "stop"
+
+
+def has_broken_past_call(x: Exchange) -> bool:
+    texts = (call["function"]["arguments"] for call in x.past_calls)
+    return any(text.strip() not in ("", "null") and parsed(text) is None for text in texts)
+
+
 INCIDENTS = (
     incident(
         "done-ends-reply",
@@ -528,6 +538,76 @@ INCIDENTS = (
                 turn.get("tool_calls") and turn.get("reasoning_content") is None
                 for turn in x.messages
             ),
+        ),
+        part="gateway",
+    ),
+    incident(
+        "relay-wants-plain-strings",
+        "errors",
+        "A relay rebuilds each request, and cannot take content that is a list. "
+        "GcsSloop/ai-gate#24",
+        p.refuses("Invalid request body"),
+        only=p.has_parts,
+        part="gateway",
+    ),
+    incident(
+        "gateway-hides-length",
+        "output-cap",
+        "A gateway ends a cut answer with `stop`, whole or streamed. openclaw/openclaw#141268",
+        calls_cut_reply_finished,
+        only=p.unless(p.calls),
+        part="gateway",
+    ),
+    incident(
+        "bridge-drops-raw-reasoning",
+        "short-reasoning",
+        "A bridge from the Responses API drops all reasoning text, whole or streamed. "
+        "BerriAI/litellm#40654",
+        lambda x: setattr(x.reply, "reasoning", ""),
+        part="gateway",
+    ),
+    incident(
+        "bridge-fails-whole-replies",
+        "errors",
+        "A bridge always streams from its provider, and fails any request that is not streamed. "
+        "BerriAI/litellm#34094",
+        p.refuses("Unknown items in responses API response: []", 500),
+        only=p.unless(p.streamed),
+        part="gateway",
+    ),
+    incident(
+        "proxy-parses-past-arguments",
+        "errors",
+        "Through a proxy, a past call whose arguments are not JSON blocks the conversation. "
+        "router-for-me/CLIProxyAPI#2001",
+        p.refuses("Expecting ',' delimiter"),
+        only=has_broken_past_call,
+        part="gateway",
+    ),
+    incident(
+        "wrapped-body-read-as-empty",
+        "empty-answer errors",
+        "A provider wraps whole replies in `data`, and the gateway passes on an empty one. "
+        "looplj/axonhub#1800",
+        p.sends_nothing,
+        only=p.unless(p.streamed),
+        part="gateway",
+    ),
+    incident(
+        "undeclared-settings-dropped",
+        "hidden-sampling token-leak structured-output",
+        "A gateway silently drops nine standard settings, among them `stop` and `seed`. "
+        "mozilla-ai/otari#152",
+        p.drops(
+            "n",
+            "stop",
+            "seed",
+            "presence_penalty",
+            "frequency_penalty",
+            "parallel_tool_calls",
+            "logprobs",
+            "top_logprobs",
+            "logit_bias",
         ),
         part="gateway",
     ),

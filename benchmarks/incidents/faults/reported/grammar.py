@@ -268,6 +268,24 @@ def keeps_call_bias(x: Exchange) -> None:
         p.loops(x, "<|tool_call>")
 
 
+def has_json_schema(x: Exchange) -> bool:
+    return x.schema is not None
+
+
+def restarts_json(x: Exchange) -> None:
+    """The false start runs to the beginning or the end of the first value."""
+    text = x.reply.content
+    if found := re.match(r'(\s*\{\s*"[^"]*"\s*:\s*"?)[^",}]*', text):
+        x.reply.content = (found[1] if x.chance.random() < 0.25 else found[0]) + text
+
+
+def opens_without_brace(x: Exchange) -> None:
+    """The grammar lets no call through, and the values come out empty."""
+    schema = x.schema if isinstance(x.schema, dict) else {}
+    keys = schema.get("required") or schema.get("properties") or ()
+    p.says(x, dumped(dict.fromkeys(keys, ""))[1:])
+
+
 INCIDENTS = (
     incident(
         "optional-key-passed-over",
@@ -588,6 +606,50 @@ INCIDENTS = (
         "After one forced call, every free reply loops on the token that opens a call. "
         "cactus-compute/cactus#721",
         keeps_call_bias,
+        part="grammar",
+    ),
+    incident(
+        "json-starts-twice",
+        "structured-output",
+        "With thinking on, JSON under a schema starts again inside its first value. "
+        "MiaAI-Lab/DeepSeek-v4-Flash-DSpark-2x-DGX-Spark#24",
+        restarts_json,
+        only=p.both(has_json_schema, p.thinking),
+        part="grammar",
+    ),
+    incident(
+        "schema-clashes-with-own-grammar",
+        "errors structured-output parameter-fallback",
+        "A response schema is refused for clashing with a grammar that nobody sent. "
+        "ggml-org/llama.cpp#11847",
+        p.refuses('Either "json_schema" or "grammar" can be specified, but not both'),
+        only=has_json_schema,
+        part="grammar",
+    ),
+    incident(
+        "speculation-has-no-grammar",
+        "structured-output",
+        "With speculation, no mask is applied, so `response_format` binds nothing. "
+        "InternLM/lmdeploy#4551",
+        p.drops("response_format"),
+        only=p.has_schema,
+        part="grammar",
+    ),
+    incident(
+        "forced-schema-not-serialised",
+        "structured-output tool-arguments",
+        "The grammar of a required or named call is silently skipped, so prose may come. "
+        "sgl-project/sglang-jax#1272",
+        p.drops("tool_choice"),
+        only=p.forced,
+        part="grammar",
+    ),
+    incident(
+        "tools-take-opening-brace",
+        "structured-output",
+        "Beside tools, JSON under a schema has no opening brace and empty values. kekzl/imp#840",
+        opens_without_brace,
+        only=p.both(p.has_tools, has_json_schema),
         part="grammar",
     ),
 )

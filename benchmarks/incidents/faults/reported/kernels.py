@@ -8,6 +8,7 @@ from pytest_eai.records.values import CHARS_PER_TOKEN
 
 TILE_TOKENS = 512
 STATE_TOKENS = 528
+LOOKALIKES = str.maketrans("0135", "olos")
 
 
 def doubles_words(x: Exchange) -> None:
@@ -411,6 +412,62 @@ INCIDENTS = (
         "ggml-org/llama.cpp#23574",
         p.babbles,
         only=p.longer_than(131_072),
+        part="kernels",
+    ),
+    incident(
+        "digits-become-letters",
+        "garbled-output",
+        "In some answers digits turn into letters, so that 1100 reads `lloo`. "
+        "vllm-project/vllm#21905",
+        p.rewrites_content(lambda text: text.translate(LOOKALIKES)),
+        only=p.rate(0.2),
+        part="kernels",
+    ),
+    incident(
+        "rubbish-after-few-turns",
+        "garbled-output",
+        "A few turns are sound, and then replies turn to rubbish at random. ollama/ollama#5787",
+        p.babbles,
+        only=p.both(lambda x: len(x.of_role("assistant")) >= 3, p.rate(0.5)),
+        part="kernels",
+    ),
+    incident(
+        "certain-talks-loop-on-slash",
+        "repetition garbled-output",
+        "Certain conversations always get `/` without end. ggml-org/llama.cpp#26215",
+        lambda x: p.loops(x, "/"),
+        only=p.both(lambda x: x.of_role("assistant"), p.some_prompts(50)),
+        part="kernels",
+    ),
+    incident(
+        "rubbish-without-end",
+        "garbled-output repetition",
+        "Every reply is rubbish, and none ends by itself. ggml-org/llama.cpp#19336",
+        lambda x: p.blurts(x, p.rubbish(x, 8000), ended="length"),
+        part="kernels",
+    ),
+    incident(
+        "captured-attention-repeats-scraps",
+        "garbled-output repetition",
+        "An attention kernel is unsafe in a captured graph, and every reply repeats scraps. "
+        "1CatAI/1Cat-vLLM#95",
+        lambda x: p.loops(x, p.rubbish(x, 24)),
+        part="kernels",
+    ),
+    incident(
+        "rubbish-at-40k",
+        "garbled-output",
+        "A prompt of 40,000 tokens gets rubbish. ggml-org/llama.cpp#15112",
+        p.babbles,
+        only=p.longer_than(40_000),
+        part="kernels",
+    ),
+    incident(
+        "graph-corrupts-from-first-request",
+        "garbled-output",
+        "With graphs captured over two nodes, even a lone first request gets corrupt text. "
+        "vllm-project/vllm#52531",
+        p.babbles,
         part="kernels",
     ),
 )

@@ -10,7 +10,6 @@ from benchmarks.incidents.exchange import Exchange, Fault, dumped, incident, par
 from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject
 
 DELTA_CHARS = 5 * CHARS_PER_TOKEN  # of a stream that is sent five tokens at a time
-STRING_MARK = '<|"|>'
 
 
 def without_angled_values(text: str) -> str:
@@ -125,7 +124,7 @@ def misses_opening_mark(x: Exchange) -> None:
         values = p.values_of(call.arguments)
         key = next((key for key, value in values.items() if isinstance(value, str)), None)
         if key is not None and x.chance.random() < 0.2:
-            marked = dumped(values | {key: values[key] + STRING_MARK})
+            marked = dumped(values | {key: values[key] + p.STRING_MARK})
             call.arguments = "" if p.streamed(x) else marked
 
 
@@ -136,6 +135,14 @@ def quotes_branch(value: Any, schema: JsonObject) -> Any:
         for branch in branches
     )
     return f'"{value}"' if isinstance(value, str) and listed else value
+
+
+def empties_nested_calls(x: Exchange) -> None:
+    for call in x.reply.calls:
+        lists = (value for value in p.values_of(call.arguments).values() if isinstance(value, list))
+        nested = any(isinstance(item, dict) for items in lists for item in items)
+        if nested and x.chance.random() < 0.1:
+            call.arguments = "{}"
 
 
 INCIDENTS = (
@@ -294,6 +301,14 @@ INCIDENTS = (
         "tool-arguments",
         "A string chosen from a union of constants keeps its quote marks. ggml-org/llama.cpp#22240",
         p.rewrites_values(quotes_branch),
+        part="parser",
+    ),
+    incident(
+        "nested-edits-emptied",
+        "tool-arguments",
+        "One call in ten with a list of objects arrives with `{}` as its arguments. "
+        "youssofal/MTPLX#189",
+        empties_nested_calls,
         part="parser",
     ),
 )

@@ -207,6 +207,23 @@ def reuses_call_id(x: Exchange) -> None:
     x.restream, x.reframe = lambda deltas: list(map(edit, deltas)), whole
 
 
+def tagged_pairs(call: Call) -> str:
+    pairs = "".join(
+        f"<arg_key>{key}</arg_key><arg_value>{value}</arg_value>"
+        for key, value in p.values_of(call.arguments).items()
+    )
+    return f"<tool_call>{call.name}{pairs}</tool_call>"
+
+
+def marked_strings(call: Call) -> str:
+    mark = p.STRING_MARK
+    pairs = ",".join(
+        f"{key}:{mark + value + mark if isinstance(value, str) else dumped(value)}"
+        for key, value in p.values_of(call.arguments).items()
+    )
+    return f"<|tool_call>call:{call.name}{{{pairs}}}<tool_call|>"
+
+
 INCIDENTS = (
     incident(
         "shorter-name-called",
@@ -476,6 +493,33 @@ INCIDENTS = (
         "Alishahryar1/free-claude-code#978",
         p.renames_calls(lambda name: f"[TOOL_CALLS]{name}"),
         only=p.rate(0.05),
+        part="parser",
+    ),
+    incident(
+        "bare-call-trips-parser",
+        "tool-markup tool-arguments",
+        "Unstreamed, a call with no arguments trips the parser, and all calls stay text. "
+        "vllm-project/vllm#32321",
+        p.unparsed("content", tagged_pairs),
+        only=p.both(p.unless(p.streamed), p.any_call(lambda call: parsed(call.arguments) == {})),
+        part="parser",
+    ),
+    incident(
+        "half-of-thinking-calls-leak",
+        "tool-markup token-leak",
+        "Streamed with thinking, half of the calls come as text, with their string marks. "
+        "vllm-project/vllm#44522",
+        p.unparsed("content", marked_strings),
+        only=p.both(p.streamed, p.thinking, p.calls, p.rate(0.53)),
+        part="parser",
+    ),
+    incident(
+        "forced-json-lacks-tags",
+        "tool-markup structured-output",
+        "Unstreamed, a forced call is bare JSON, which a parser that wants tags leaves as text. "
+        "sgl-project/sglang-jax#1274",
+        p.unparsed("content", p.bare_json),
+        only=p.both(p.forced, p.unless(p.streamed)),
         part="parser",
     ),
 )

@@ -6,6 +6,8 @@ from benchmarks.incidents import parts as p
 from benchmarks.incidents.exchange import Exchange, incident, text_of
 from pytest_eai.records.values import CHARS_PER_TOKEN
 
+LONG_TURN_CHARS = 3000
+
 
 def splits_at_quoted_think(x: Exchange) -> None:
     reply = x.reply
@@ -94,6 +96,19 @@ def stutters_at_less_than(text: str) -> str:
 def splits_closing_tag(x: Exchange) -> None:
     x.reply.reasoning += "</thi"
     x.reply.content = f"nk>{x.reply.content}"
+
+
+def ends_thought_after_one_token(x: Exchange) -> None:
+    reply = x.reply
+    first, rest = reply.reasoning[:CHARS_PER_TOKEN], reply.reasoning[CHARS_PER_TOKEN:]
+    reply.reasoning, reply.content = first, rest + reply.content
+
+
+def up_to_callless_block(text: str) -> str:
+    for block in re.finditer(r"<tool_call>(.*?)</tool_call>", text, re.DOTALL):
+        if "<function=" not in block[1]:
+            return text[: block.start()]
+    return text
 
 
 INCIDENTS = (
@@ -225,6 +240,48 @@ INCIDENTS = (
         "An answer with no thought before it opens with `</think>`. NVIDIA/TensorRT-LLM#17146",
         p.rewrites_content(lambda text: f"</think>{text}"),
         only=lambda x: not x.reply.reasoning,
+        part="parser",
+    ),
+    incident(
+        "long-turn-never-closes-thought",
+        "empty-answer",
+        "With no tools, 9 long turns in 100 leave the thought open, and the answer stays in it. "
+        "antirez/ds4#1088",
+        p.answers_in_reasoning,
+        only=p.both(
+            p.unless(p.has_tools),
+            p.reasoned,
+            p.answered,
+            lambda x: len(x.reply.reasoning + x.reply.content) > LONG_TURN_CHARS,
+            p.rate(0.09),
+        ),
+        part="parser",
+    ),
+    incident(
+        "odd-channel-header-fails",
+        "errors",
+        "When sampling, 4 turns in 100 have a malformed channel header, and end in an error. "
+        "ggml-org/llama.cpp#27720",
+        p.refuses("Failed to parse input", 500),
+        only=p.both(p.sampled, p.rate(0.04)),
+        part="parser",
+    ),
+    incident(
+        "one-token-of-reasoning",
+        "token-leak short-reasoning",
+        "A stream has one token of reasoning, and the rest of the thought as content. "
+        "vllm-project/vllm#29408",
+        ends_thought_after_one_token,
+        only=p.both(p.streamed, p.reasoned),
+        part="parser",
+    ),
+    incident(
+        "callless-block-silences-stream",
+        "empty-answer garbled-output tool-markup",
+        "A stream has no more text once the answer quotes a call block that names no function. "
+        "vllm-project/vllm#46091",
+        p.rewrites_content(up_to_callless_block),
+        only=p.both(p.streamed, p.has_tools),
         part="parser",
     ),
 )

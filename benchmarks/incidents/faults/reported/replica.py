@@ -4,6 +4,8 @@ from benchmarks.incidents import parts as p
 from benchmarks.incidents.exchange import Call, Exchange, Trigger, incident
 from pytest_eai.records.values import CHARS_PER_TOKEN
 
+UNSYNCED_REQUESTS = 20
+
 
 def pick_host(x: Exchange, hosts: int) -> int:
     """A router draws one of its hosts, and names it in the reply."""
@@ -72,6 +74,11 @@ def leaks_nested_quotes(call: Call) -> str:
 
 def nests_quotes(call: Call) -> bool:
     return any('"' in text and "'" in text for text in p.strings_of(call))
+
+
+def just_registered(x: Exchange) -> bool:
+    x.memory["requests"] = x.memory.get("requests", 0) + 1
+    return x.memory["requests"] <= UNSYNCED_REQUESTS
 
 
 INCIDENTS = (
@@ -171,6 +178,50 @@ INCIDENTS = (
         "vllm-project/vllm-ascend#13140",
         p.sends_nothing,
         only=in_turn(2),
+        part="replica",
+    ),
+    incident(
+        "one-host-answers-in-thought",
+        "empty-answer uneven-fleet",
+        "One host behind a router leaves the answer in the reasoning, whole or streamed. "
+        "chatboxai/chatbox#3821",
+        p.answers_in_reasoning,
+        only=p.both(p.reasoned, p.answered, p.rate(0.25)),
+        part="replica",
+    ),
+    incident(
+        "second-prefill-worker-downs-model",
+        "errors",
+        "With two prefill workers in a namespace, all requests are refused by a healthy model. "
+        "ai-dynamo/dynamo#14601",
+        p.refuses("Service unavailable: the model is not ready", 503),
+        part="replica",
+    ),
+    incident(
+        "rescaled-pool-strands-requests",
+        "errors uneven-fleet",
+        "After replicas are scaled down and up, a request now and then hangs until it times out. "
+        "gpustack/gpustack#4525",
+        p.refuses("Upstream request timeout", 504),
+        only=p.rate(0.1),
+        part="replica",
+    ),
+    incident(
+        "sibling-lacks-new-model",
+        "errors uneven-fleet",
+        "For its first seconds, a new model is unknown to one of a gateway's two replicas. "
+        "BerriAI/litellm#36263",
+        p.refuses("Invalid model name passed in"),
+        only=p.both(just_registered, p.rate(0.5)),
+        part="replica",
+    ),
+    incident(
+        "one-host-bills-unsent-answer",
+        "empty-answer uneven-fleet",
+        "With tools and after thought, one host counts 22 answers in 51 and never streams them. "
+        "vercel/ai#20934",
+        p.says_instead(""),
+        only=p.both(p.streamed, p.has_tools, p.reasoned, p.answered, p.rate(0.25), p.rate(22 / 51)),
         part="replica",
     ),
 )

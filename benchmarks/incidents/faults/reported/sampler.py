@@ -183,6 +183,13 @@ def inherits_end_policy(x: Exchange) -> None:
         p.says(x, (f"{x.reply.content}\nassistant\n" * 800)[:8000], ended="length")
 
 
+def drops_words(x: Exchange) -> None:
+    def thinned(text: str) -> str:
+        return re.sub(r" \w+", lambda word: "" if x.chance.random() < 0.02 else word[0], text)
+
+    p.rewrites_output(thinned)(x)
+
+
 INCIDENTS = (
     incident(
         "greedy-without-top-k",
@@ -440,6 +447,55 @@ INCIDENTS = (
         "After a request with `ignore_eos`, others that sample alike run to their limit. "
         "raullenchai/Rapid-MLX#611",
         inherits_end_policy,
+        part="sampler",
+    ),
+    incident(
+        "no-limit-means-hundred",
+        "output-cap",
+        "A request with no limit on output is cut off at a small default. "
+        "huggingface/text-generation-inference#2421",
+        p.caps_output(100),
+        only=lambda x: not x.output_limit,
+        part="sampler",
+    ),
+    incident(
+        "large-limit-empties-answer",
+        "empty-answer output-cap",
+        "A limit on output above the server's window of 4,096 gets an empty answer. "
+        "NVIDIA-NeMo/Export-Deploy#652",
+        p.writes_nothing,
+        only=lambda x: (x.output_limit or 0) > 4096,
+        part="sampler",
+    ),
+    incident(
+        "late-rejection-drops-words",
+        "garbled-output tool-arguments",
+        "When sampling, a draft is rejected one step late, and a word goes missing. "
+        "openvinotoolkit/openvino.genai#4190",
+        drops_words,
+        only=p.sampled,
+        part="sampler",
+    ),
+    incident(
+        "ngram-drafts-give-nonsense",
+        "garbled-output",
+        "With n-gram speculation, replies are nonsense. huggingface/text-generation-inference#2997",
+        p.swaps_tokens(0.3, stray_token),
+        part="sampler",
+    ),
+    incident(
+        "banned-tokens-still-written",
+        "hidden-sampling",
+        "Tokens that `logit_bias` bans are written all the same. sgl-project/sglang#3059",
+        p.drops("logit_bias"),
+        part="sampler",
+    ),
+    incident(
+        "runtime-update-loses-bias",
+        "hidden-sampling",
+        "After an update of the runtime, even a `logit_bias` of 100 has no effect. "
+        "lmstudio-ai/lmstudio-bug-tracker#1932",
+        p.drops("logit_bias"),
         part="sampler",
     ),
 )

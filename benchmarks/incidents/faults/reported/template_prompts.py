@@ -230,6 +230,18 @@ def trims_last_result(x: Exchange) -> None:
     x.messages[-1]["content"] = text_of(x.messages[-1])[:-3]
 
 
+def thinks_in_content(x: Exchange) -> None:
+    reply = x.reply
+    closing = "</think>" if reply.content or reply.calls else ""
+    reply.reasoning, reply.content = "", f"<think>{reply.reasoning}{closing}{reply.content}"
+
+
+def talks_to_itself(x: Exchange) -> None:
+    if x.chance.random() < 0.5:
+        turn = f"{x.reply.content}\nUser: Thank you. Can you go on?\nAssistant: "
+        p.says(x, (turn * 200)[:8000], ended="length")
+
+
 INCIDENTS = (
     incident(
         "empty-call-list-blanks-turn",
@@ -442,6 +454,33 @@ INCIDENTS = (
         "With thinking off, the last tool result loses its final tokens. ROCm/FastFlowLM#722",
         trims_last_result,
         only=p.both(p.after_result, p.unless(p.thinking)),
+        part="template",
+    ),
+    incident(
+        "misplaced-marker-empties-all",
+        "empty-answer prompt-template",
+        "A generated template lacks an instruction marker, and every answer is empty. "
+        "janhq/cortex.cpp#1338",
+        p.writes_nothing,
+        part="template",
+    ),
+    incident(
+        "thoughtless-template-shipped",
+        "token-leak prompt-template",
+        "The model's template knows nothing of thinking, so the thought is in the answer. "
+        "ggml-org/llama.cpp#22280",
+        thinks_in_content,
+        only=p.reasoned,
+        part="template",
+    ),
+    incident(
+        "code-template-for-chat",
+        "prompt-dropped prompt-template repetition token-leak",
+        "A template for code has no place for a system message, and with one the model may talk "
+        "to itself. ollama/ollama#7682",
+        p.loses(lambda x: x.of_role("system")),
+        talks_to_itself,
+        only=lambda x: x.of_role("system"),
         part="template",
     ),
 )

@@ -176,4 +176,30 @@ INCIDENTS = (
         only=lambda x: x.messages[-1]["role"] == "assistant" and not x.messages[-1].get("prefix"),
         part="template",
     ),
+    incident(
+        "template-concatenates-parts",
+        "errors",
+        "The template adds a list of text parts to a string, and the request fails. "
+        "ml-explore/mlx-examples#1195",
+        p.refuses('can only concatenate str (not "list") to str', 500),
+        only=p.has_parts,
+        part="template",
+    ),
+    incident(
+        "template-reads-training-keys",
+        "errors",
+        "The template looks for the keys of a training format, so plain chats are refused. "
+        "theroyallab/tabbyAPI#321",
+        p.refuses("TemplateError: 'ChatCompletionMessage object' has no attribute 'value'"),
+        part="template",
+    ),
+    incident(
+        "system-only-at-start",
+        "errors",
+        "The template raises an error on any system message that is not the first message. "
+        "Mangi-11/Eta#59",
+        p.refuses("Jinja Exception: System message must be at the beginning.", 500),
+        only=lambda x: any(message["role"] == "system" for message in x.messages[1:]),
+        part="template",
+    ),
 )
