@@ -45,7 +45,9 @@ class ProbeFinding:
     tried: str = ""  # sentences on what its request did with one thing changed
     part: str = ""  # of the deploy that it points to. Findings with one part make one note
     fails_if_new: bool = False  # it is rare, yet fails where a self-hosted reference is free of it
-    # These three are set once it is judged.
+    may_be_effect: bool = False  # another fault that spoils replies may be all there is to it
+    # These are set once it is judged.
+    is_effect: bool = False  # of another finding, whose part and remedy it then has
     id: str = ""  # for `accept:`
     status: Status = "failed"
     text: str = ""  # whole by itself

@@ -47,7 +47,7 @@ Codes = Callable[[], str]  # gives a new one at each call
 HEEDS_SWITCH = "the template's switch"  # a measure: 1 if it turns thinking off, 0 if another must
 DEAR = 4000  # tokens of prompt, which are too many to send often
 _LETTERS = "BCDFGHJKMNPQRSTVWXZ"
-_SHORTEST_LONG = 250
+SHORTEST_LONG = 250  # tokens. Any prompt may have that many
 _HELD_BACK = 16  # tokens of its window that a server may leave unused
 _A_START = 256  # tokens, which show whether a reply opens with reasoning
 _SPARE = 3  # tokens, which are fewer than one step of speculative decoding may write
@@ -55,7 +55,7 @@ _STUCK = 64  # times one character
 _UNSEEN_TOKENS = 32  # more than a template's own tokens add to an answer
 # The signs of settings that many hosts leave unread, and of turns that they merge.
 _HOSTS_DO = ("top_k", "min_p", "seed", "unapplied", "several-calls", misses.MISPLACED)
-_CRASH_STATUSES = (None, 500, 502)  # None: the error came inside a reply
+_CRASH_STATUSES = (None, 500, 502, 504)  # None: the error came inside a reply
 
 
 class Untested(Exception):
@@ -153,7 +153,7 @@ class Case(ABC):
 
     def described(self, names: Iterable[str], kinds: Iterable[str]) -> list[str]:
         words = [FEATURES[n][self.shape[n]] for n in names if n in FEATURES and n != "stream"]
-        if self.length > _SHORTEST_LONG:
+        if self.length > SHORTEST_LONG:
             words.append(f"from about {self.length:,} tokens of prompt")
         return [*words, *(f"with {kind}" for kind in kinds)]
 
@@ -176,7 +176,7 @@ class Case(ABC):
                 other, easier = plainer.split(":")
                 if other == name or other not in self.shape:
                     yield f"{name} to {plainer}", self.shaped(**{name: "", other: easier})
-        if self.length > _SHORTEST_LONG:
+        if self.length > SHORTEST_LONG:
             yield f"half of {self.length}", self.shaped(length=str(self.length // 2))
             yield "a quarter less", self.shaped(length=str(self.length * 3 // 4))
         kinds, middle = self.kinds, len(self.kinds) // 2
@@ -508,9 +508,8 @@ def _opened_with(opening: str, question: Question) -> Question:
         opened = opening + content if isinstance(content, str) else [part, *content]
         messages[n] = messages[n] | {"content": opened}
     tools = list(question.tools)
-    if tools:
-        function = tools[0]["function"]
-        about = {"description": opening + function.get("description", "")}
+    if tools and "description" in (function := tools[0]["function"]):  # its lack may be the fault
+        about = {"description": opening + (function["description"] or "")}
         tools[0] = tools[0] | {"function": function | about}
     return replace(question, messages=messages, tools=tools)
 

@@ -46,9 +46,9 @@ UNBATCHED = Cause(
     "Turn speculative decoding and CUDA graphs off in turn, and scan again.",
 )
 NOISE = Cause("the kernels or the sampler", KERNELS)
-AT_RANDOM = Cause(
-    "the kernels, or one replica that no reply names", f"{KERNELS} Scan each replica by itself."
-)
+_OR_ONE_REPLICA, _SCAN_EACH = "or one replica that no reply names", "Scan each replica by itself."
+AT_RANDOM = Cause(f"the kernels, {_OR_ONE_REPLICA}", f"{KERNELS} {_SCAN_EACH}")
+PASSING = Cause("one replica, or a gateway", remedy_for("errors", RETRIED))
 BY_PROMPT = Cause(
     "the kernels, at some lengths of prompt, or a replica that is chosen by the prompt",
     "Check the attention backend and chunked prefill, and scan each replica by itself.",
@@ -59,7 +59,7 @@ BESIDE_GRAMMAR = Cause(
 )
 # When a server fails: before the model writes, or on what it has written.
 READING, WRITING = Cause("chat template"), Cause("parser")
-_SHARED_PARSER = Cause(
+SHARED_PARSER = Cause(
     "a parser that requests share, or the kernels that run a batch",
     "Check that the parsers are up to date, and try a lower batch size.",
 )
@@ -83,6 +83,10 @@ _TEMPLATE_FIRST = Cause(
     "the chat template, or else the parser",
     "Check the chat template (--chat-template), and that the parsers are the model's own.",
 )
+_TEMPLATE_OR_NOISE = Cause(
+    "the chat template, or else the kernels",
+    "Check the chat template (--chat-template), the attention backend and speculative decoding.",
+)
 _PROMPT = Cause(RENDERING.part)
 _SAMPLER = Cause("the sampler, or a gateway that changes its settings")
 TEXT = Cause(
@@ -95,10 +99,31 @@ _STOP_OR_PARSER = Cause(
     "how the sampler holds text back for stop strings, or the parser that reads that text",
     "Update the server, and check that the parsers are the model's own.",
 )
+_UNWRITTEN = Cause(
+    "the chat template, or how the sampler ends a reply",
+    "Check the chat template (--chat-template), the end tokens and any limit on output.",
+)
 _FORCED = Cause(
     "a grammar or a gateway that forces a call",
     "Check that tool_choice auto is passed on unchanged, and puts the model under no grammar.",
 )
+_SPOILT = (STATE, REPLICA, CACHE, BY_PROMPT, BESIDE_GRAMMAR, LOAD, UNBATCHED)
+BY_EXPERIMENT = {each.part for each in _SPOILT}
+_SHARED_CACHE = Cause("a cache that requests share, or the kernels that run a batch")
+# With a fault in one of these parts, it is the model's own text that is wrong.
+IN_THE_MODEL = BY_EXPERIMENT | {
+    each.part for each in (NOISE, AT_RANDOM, CACHE_OR_LENGTH, _LENGTH, _SHARED_CACHE)
+}
+# What a fault in each of these parts points to, if one request shows it only now and then.
+ON_ONE_REPLICA = {NOISE.part: AT_RANDOM} | {
+    usual.part: Cause(f"{part}, {_OR_ONE_REPLICA}", f"Check {what}. {_SCAN_EACH}")
+    for usual, part, what in (
+        (_CALL_PARSER, "the tool-call parser", "that --tool-call-parser is the model's own"),
+        (_REASONING, "the reasoning parser", "that --reasoning-parser is the model's own"),
+        (_UNWRITTEN, "the sampler", "the end tokens, and speculative decoding"),
+        (_GRAMMAR, "the grammar", "the structured-output backend"),
+    )
+}
 _BY_SYMPTOM = {
     "tool-markup": _CALL_PARSER,
     "tool-arguments": _CALL_PARSER,
@@ -112,6 +137,7 @@ _BY_SYMPTOM = {
         f"garbled-output/{sign}": NOISE
         for sign in ("changed", "stray-script", "long-output", "not-recalled", "dropped")
     },
+    "garbled-output/word-salad": NOISE,
     **dict.fromkeys(
         ("garbled-output/undecoded", "garbled-output/broken-characters"),
         Cause("the detokenizer, or a gateway that decodes bytes wrongly"),
@@ -139,7 +165,7 @@ _BY_SYMPTOM = {
     "output-cap": Cause("the server's sampling settings, or a gateway that changes the limit"),
     "hidden-sampling": _SAMPLER,
     "identical-repeats": Cause("a response cache, or the sampler"),
-    "cross-talk": Cause("a cache that requests share, or the kernels that run a batch"),
+    "cross-talk": _SHARED_CACHE,
     "uneven-fleet": REPLICA,
     "errors/tools-refused": Cause("a tool-call parser that is not turned on, or a gateway"),
 }
@@ -159,6 +185,11 @@ _PARSED = (_CALL_PARSER, _REASONING, _EARLY_GRAMMAR)
 _IN_THE_REPLY = ("tool-markup", "tool-arguments", "empty-answer", "garbled-output", "repetition")
 
 
+def if_unwritten(cause: Cause | None) -> Cause | None:
+    """Gives the cause of an empty answer for which the server counts hardly a token."""
+    return _UNWRITTEN if cause in _PARSED else cause  # no parser can lose what was never written
+
+
 def joined(sign: str, cause: Cause | None, others: Collection[Cause | None]) -> Cause | None:
     """Puts a fault in forced calls down to the part that also fails without the other one."""
     if sign == "call-off-schema" and _CALL_PARSER in others:
@@ -172,14 +203,14 @@ def _words(*features: str) -> set[str]:
     return {words for name in features for words in FEATURES[name].values()}
 
 
-_MODES = {"streamed", "unstreamed"}
+MODES = {"streamed", "unstreamed"}
 _CONSTRAINING = {CONSTRAINED, *_words("strict", "choice", "format", "keys", "optional", "fit")}
 _CONSTRAINING |= _words("root")
 _SAMPLING = _words("sampling", *(FIELDS.keys() - {"tool_choice", "parallel_tool_calls"}))
 _SAMPLING |= _words(*(name for fields in ENDS for name in fields if "tool" not in name))
 _OF_A_SCHEMA = re.compile("(with )?a schema with ")  # a kind of drawn value
 _STOPPING = _words("stop", "stops")
-_ON_A_HIT = {"on a cached prefix", *_words("again", "prefix", "own")}
+ON_A_HIT = {"on a cached prefix", *_words("again", "prefix", "own")}
 _RENDERED = _words("system", "content", "history", "beside", "ids", "replay", "via", "turns")
 _RENDERED |= _words(*(SPELLINGS.keys() - {"like_names", "bare_tool"}), *QUOTING, "prefill")
 _RENDERED |= _words(*SELDOM, *STRETCHES, *BEGUN)
@@ -208,9 +239,11 @@ def _of_an_error(sign: str, needed: set[str], shown: Collection[Cause], words: s
         ("chat template", needed and is_read),
         ("parser", needed and (sign not in _PASSING or is_of_calls)),
     )
-    parts = [f"the {part}" for part in dict.fromkeys(part for part, holds in evidence if holds)]
+    ruled_out = "parser" if READING in shown else ""  # a server parses its requests too
+    named = dict.fromkeys(part for part, holds in evidence if holds and part != ruled_out)
+    parts = [f"the {part}" for part in named]
     if not parts:  # it hits any request
-        return Cause("one replica, or a gateway") if sign in _PASSING else None
+        return PASSING if sign in _PASSING else None
     other = parts[1] if is_of_size else "a gateway"
     return Cause(f"{parts[0]} or {other}", _SEE_THE_LOG)
 
@@ -227,24 +260,25 @@ def cause_of(
     point to. `words` describe the fault, and hold the server's own if it gave an error."""
     usual = _BY_SYMPTOM.get(f"{code}/{sign}") or _BY_SYMPTOM.get(code)
     needed = {each for trigger in needs for each in scope.implied_by(trigger)}
+    usual = _CALL_PARSER if sign == "empty" and IN_A_CALL in needed else usual
     by_weight = STATE, REPLICA, CACHE, CACHE_OR_LENGTH, BY_PROMPT, BESIDE_GRAMMAR, LOAD, RENDERING
-    first = next((each for each in (*by_weight, TEXT, UNBATCHED) if each in shown), None)
+    first = next((each for each in (*by_weight, TEXT, UNBATCHED, PASSING) if each in shown), None)
     is_error = code == "errors" and sign in (*BREAKS, REFUSED, *_PASSING)
     if first and not (is_error and first == LOAD):
         is_parsed = (usual in _PARSED and sign != "changed") or code == "token-leak"
-        return _SHARED_PARSER if first == LOAD and is_parsed else first
+        return SHARED_PARSER if first == LOAD and is_parsed else first
     # A reply's length is learned from a request before it, which is not what matters then.
-    if needed & _ON_A_HIT and WORDS["again:limit"] not in needed:
+    if needed & ON_A_HIT and WORDS["again:limit"] not in needed:
         return CACHE
     if is_error:
         return _of_an_error(sign, needed, shown, words)
-    if (usual == _EARLY_GRAMMAR or (code, sign) == _NOT_JSON) and needed & _MODES:
+    if (usual == _EARLY_GRAMMAR or (code, sign) == _NOT_JSON) and needed & MODES:
         return TEXT  # no grammar knows whether its reply is streamed
     if usual in (STOP, CACHE) or code not in (*_IN_THE_REPLY, "token-leak", "short-reasoning"):
         return usual
     is_call = usual == _CALL_PARSER
     if needed & _CONSTRAINING or _OF_A_SCHEMA.match(subject):
-        if needed & _MODES:
+        if needed & MODES:
             return usual if is_call else TEXT
         return _CALL_GRAMMAR if is_call else _EARLY_GRAMMAR
     if code == "short-reasoning":
@@ -253,6 +287,8 @@ def cause_of(
         return _LENGTH_FIRST if usual in _PARSED else _LENGTH
     # With thinking off a server stops parsing it, and relies on the template to prevent it.
     if needed & _RENDERED or (sign == "inline-reasoning" and "with thinking off" in needed):
+        if usual == NOISE and sign == "loop":
+            return _TEMPLATE_OR_NOISE
         return _TEMPLATE_FIRST if usual in _PARSED else RENDERING
     if sign == "value-lost" and needed & _words("names"):  # the model may never have seen it
         return _TEMPLATE_FIRST
@@ -262,6 +298,6 @@ def cause_of(
         return NOISE if usual == NOISE else _SAMPLER._replace(remedy=_SEE_THE_LOG)
     if sign == "unasked-call" and not subject:  # no parser makes a call of just any text
         return _FORCED
-    if usual == NOISE and (subject or needed & _MODES):
+    if usual == NOISE and (subject or needed & MODES):
         return TEXT  # no model knows whether it is streamed, and noise hits any text
     return usual

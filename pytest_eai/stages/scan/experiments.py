@@ -8,18 +8,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_eai.diagnosis.evidence import labels
-from pytest_eai.records.faults import remedy_for
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.words import listed
 from pytest_eai.stages.scan import causes, rates, scope
 from pytest_eai.stages.scan.asking import Case, Outcome
 from pytest_eai.stages.scan.blame import UNDER_A_GRAMMAR
 from pytest_eai.stages.scan.follow_up import FollowUp, Found
-from pytest_eai.stages.scan.misses import BREAKS, RETRIED, Strength
+from pytest_eai.stages.scan.misses import BREAKS, REFUSED, RETRIED
 from pytest_eai.stages.scan.probes.calls import DictatedJson
 from pytest_eai.stages.scan.probes.copying import Copy
 from pytest_eai.stages.scan.probes.parts import COUNT_ONLY
-from pytest_eai.stages.scan.shapes import FEATURES, IN_A_PLAIN_CALL, LOW_LIMIT, WORDS
+from pytest_eai.stages.scan.shapes import FEATURES, LOW_LIMIT, WORDS
 from pytest_eai.stats.distributions import chi_square_above
 
 _MOST_EXAMINED = 6  # kinds of miss. The others share what was learned of their kind
@@ -28,7 +27,6 @@ _AT_ONCE = 32
 _EXPECTED = 7  # misses, were the change of no use. One or none of them shows that it is
 _MOST_TRIES = 64
 _EARLY = 2
-_MECHANICAL = ("tool-arguments", Strength.HINT)
 _BY_CHANCE, _UNLIKELY = 0.005, 0.02
 _SELDOM = 0.3  # of tries. At that rate, four in a row are no luck
 # A setting or a limit causes these, and so no experiment would tell more.
@@ -80,85 +78,14 @@ async def find_causes(follow_up: FollowUp, found: Sequence[Found]) -> None:
         await _examine(follow_up, first)
         for each in rest:
             each.shown = first.shown
+    refused = [e for e in found if e.miss.sign == REFUSED and e.miss.certain and _is_cheap(e)]
+    await asyncio.gather(*(_ask_later(follow_up, each) for each in refused))
     for each in found:
         if follow_up.has_broken_down and not each.miss.certain:
             each.shown = [causes.STATE]
             each.tried = "The first requests of the scan passed, and the same ones now fail."
         elif causes.LOAD in each.shown and each.repeatable:
             await check_triggers(follow_up, each, at_load=True)
-
-
-def assign_causes(found: Sequence[Found]) -> None:
-    """Gives each finding its cause. A model that garbles plain text gets all else wrong too."""
-    for each in found:
-        # A plain call has a worked example before it, which no experiment took away.
-        had = [one for one in each.features if each.repeatable and one != IN_A_PLAIN_CALL]
-        miss, needs = each.miss, [*each.triggers, *each.likely, *had]
-        if miss.sign == "load":  # it goes by what the burst's replies showed
-            seen = [one.counted[0] for one in each.outcomes]
-            garbled = [one for one in seen if one.code == "garbled-output"]  # by no call's parser
-            miss = (garbled if len(garbled) >= _STEADY_TRIES else seen)[0]
-            each.shown = each.shown or [causes.LOAD]
-        kinds = each.outcomes[0].case.kinds if each.repeatable else []
-        subject = miss.subject or next(iter(kinds), "")
-        each.cause = causes.cause_of(miss.code, miss.sign, needs, subject, each.shown, miss.what)
-    # A basic request is never shrunk, so one that was tells more about the same miss.
-    shrunk = {e.miss.sign: e.cause for e in found[::-1] if not _is_basic(e)}
-    for each in (each for each in found if _is_basic(each) and not each.shown):
-        each.cause = shrunk.get(each.miss.sign, each.cause)
-    # A part that is seen to fail by itself accounts for more of the same, whatever that needs.
-    plain = {each.cause for each in found if each.basis == "fault" and not each.miss.rare}
-    for each in found:
-        usual = causes.cause_of(each.miss.code, each.miss.sign, ())
-        each.cause = usual if usual and usual in plain and not each.shown else each.cause
-    for each in found:
-        others = [one.cause for one in found if not (one.shared or one.miss.rare)]
-        each.cause = causes.joined(each.miss.sign, each.cause, others)
-    roots = [
-        each
-        for each in sorted(found, key=lambda each: (len(each.triggers), -len(each.explains)))
-        if each.miss.code in ("garbled-output", "repetition", "cross-talk", "uneven-fleet")
-        and each.cause != causes.STOP  # which spoils no other request
-        and not (each.miss.subject or each.miss.rare or each.shared or each.basis != "fault")
-    ]
-    for each in (each for each in found if not each.shown):
-        root = next((root for root in roots if _is_effect(each, root)), each)
-        each.cause = root.cause
-        if root is not each and root.cause and not root.cause.remedy:  # it is fixed at its root
-            each.cause = root.cause._replace(remedy=remedy_for(root.miss.code, root.miss.sign))
-    noisy = [each for each in found if each.cause == causes.NOISE]
-    at_random = [each for each in noisy if not (each.repeatable or each.triggers)]
-    if any(e.case.shape.get("sampling") == "greedy" for one in at_random for e in one.outcomes):
-        for each in noisy:  # no sampler is at work at temperature 0
-            each.cause = causes.AT_RANDOM
-
-
-def _is_basic(found: Found) -> bool:
-    return found.outcomes[0].case.is_basic or IN_A_PLAIN_CALL in found.outcomes[0].case.built_in
-
-
-def _is_effect(found: Found, root: Found) -> bool:
-    is_bad_json = found.miss.code == "structured-output" and found.miss.sign in UNDER_A_GRAMMAR
-    if found.miss.strength == Strength.PROOF and not is_bad_json:
-        return False
-    if found.repeatable and (found.miss.code, found.miss.strength) == _MECHANICAL:
-        return False  # noise does not change a value in one way every time
-    if root.shown and not (is_bad_json and found.repeatable):
-        return True
-    is_wide = root.cause == causes.NOISE or root.miss.code == "cross-talk"
-    is_of_text = found.miss.code in (
-        "prompt-dropped",
-        "empty-answer",
-        "garbled-output",
-        "token-leak",
-    )
-    least = (root.miss.tokens or 0) / scope.ABOUT_AS_LONG
-    is_reached = any(
-        scope.all_hold(root.triggers, e.case.features) and (e.miss.tokens or e.case.length) >= least
-        for e in found.outcomes
-        if e.misses
-    )
-    return is_reached and (is_wide or is_of_text or is_bad_json)
 
 
 async def _examine(follow_up: FollowUp, found: Found) -> None:
@@ -206,9 +133,13 @@ async def _examine(follow_up: FollowUp, found: Found) -> None:
             )
         return
     anew = [await fresh(cases[0])] if found.repeatable else []
+    # An unsteady fault stays away for one round by luck, about once in a hundred times.
+    for more in (count - 1,) if found.repeatable else (count, count):
+        if _is_gone(found, anew, allowed):
+            anew += await asyncio.gather(*map(fresh, _turns(cases, more)))
     if _is_gone(found, anew, allowed):
-        anew += await asyncio.gather(*map(fresh, _turns(cases, count - len(anew))))
-    if _is_gone(found, anew, allowed):
+        if _may_be_hidden(anew):
+            return
         # New text also changes the prompt's length. The same text again does only that.
         again = [await fresh(case, alike=True) for case in _turns(cases, count + 1)]
         if _is_gone(found, again, allowed):
@@ -225,8 +156,19 @@ async def _examine(follow_up: FollowUp, found: Found) -> None:
         found.tried += " It also happens when the same JSON is asked for without a schema."
     elif any(e and found.is_shown_by(e) for e in anew):
         found.tried += " Load and caching were ruled out."
+        found.likely = [each for each in found.likely if each not in causes.ON_A_HIT]
         if found.miss.sign in BREAKS and found.repeatable and LOW_LIMIT not in found.features:
             await _try_a_short_reply(follow_up, found)
+
+
+async def _ask_later(follow_up: FollowUp, found: Found) -> None:
+    """Notes a refusal that does not last. Shrinking then found its triggers by luck."""
+    first = found.outcomes[0]
+    later = await follow_up.attempt(first.case, turn=first.turn)
+    if later and not later.exchange.failure:
+        found.features = [*found.triggers, *found.features]  # which keeps its id
+        found.shown, found.triggers = [causes.PASSING], ()
+        found.tried += " The same request was accepted later."
 
 
 async def _try_without_groups(follow_up: FollowUp, found: Found, count: int) -> None:
@@ -281,7 +223,7 @@ async def _is_on_the_way_in(follow_up: FollowUp, found: Found) -> bool:
 async def _needs_no_schema(follow_up: FollowUp, found: Found, count: int, allowed: int) -> bool:
     """Says whether a value that is changed under a schema is changed with no grammar at work."""
     cases = [case.shaped(unbound="on") for case in _cases(found) if isinstance(case, DictatedJson)]
-    if found.miss.sign in UNDER_A_GRAMMAR or found.miss.code == "errors" or not cases:
+    if found.miss.sign in UNDER_A_GRAMMAR or found.miss.code != "structured-output" or not cases:
         return False
     tries = await follow_up.attempts(_turns(cases, count))
     return sum(map(found.is_shown_by, tries)) > allowed + 1
@@ -313,6 +255,12 @@ async def _try_a_short_reply(follow_up: FollowUp, found: Found) -> None:
 def _is_gone(found: Found, tries: Sequence[Outcome | None], allowed: int) -> bool:
     """Says whether tries are free of a finding. One with no reply cannot say so."""
     return sum(each is None or found.is_shown_by(each) for each in tries) <= allowed
+
+
+def _may_be_hidden(tries: Sequence[Outcome | None]) -> bool:
+    """Says whether more tries are wrong in other ways than a model's slips explain."""
+    unclear = sum(bool(each.inconclusive or each.counted) for each in tries if each)
+    return unclear > 1 + _SELDOM * len(tries)
 
 
 def _spared_replicas(found: Found, tries: Sequence[Outcome]) -> str:

@@ -102,6 +102,7 @@ class FollowUp:
         self.explained: set[Outcome] = set()
         self.found: list[Found] = []
         self.harmful: set[str] = set()  # the cases that the server has failed on, as their repr
+        self.may_be_weak = True  # unless its replies are worse than any model's
         self.has_broken_down = False  # requests that passed at first now fail
         self._retries: dict[tuple[int, int], asyncio.Task[Outcome | None]] = {}
         self._unsteady: set[str] = set()  # signs that a request showed once, and then did not
@@ -149,7 +150,8 @@ class FollowUp:
                 slipped.append(any(miss.strength == Strength.SLIP for miss in misses))
         usual = dict(Counter(s for each in signs for s in each).most_common(_SERVERS_SIGNS))
         varied = [bool(each - usual.keys()) for each in signs]
-        return any(sum(bad) > _WEAK_SHARE * len(bad) for bad in (slipped, varied))
+        is_often = (sum(bad) > _WEAK_SHARE * len(bad) for bad in (slipped, varied))
+        return self.may_be_weak and any(is_often)
 
     def blame(self, miss: Miss, case: Case, shows: Shows, replies: int = 1) -> Rule:
         """Looks a miss up in the table, with what is known before any reference is asked."""
@@ -259,8 +261,8 @@ class FollowUp:
         """Finds the triggers of some misses, until each is explained or did not come again."""
         asked = missed = sorted(missed, key=cost)
         if missed[0].miss.suspected and self.is_weak(missed[0].probe):
-            # It quotes so little that only the richest request is worth its tokens.
-            asked = [max(missed, key=lambda each: len(each.case.shape))]
+            # It quotes so little that only the richest everyday request is worth its tokens.
+            asked = [] if missed[0].miss.rare else [max(missed, key=lambda e: len(e.case.shape))]
         left = _MOST_FINDINGS
         for n, each in enumerate(asked):
             # Whatever the budget, the first miss is followed up.

@@ -13,6 +13,7 @@ MISPLACED = "misplaced"  # and of a message that the model reads as another's, o
 BREAKS = ("server-error", "cut-stream")  # and of a request that the server fails on
 # The signs of a request that it failed on, or refused, before it answered.
 RETRIED, REFUSED_ONCE = "passing-errors", "passing-refusals"
+ALSO_ANSWERED = ", on requests that it can also answer"  # it follows the words of such an error
 
 
 class Strength(IntEnum):

@@ -14,7 +14,7 @@ from pytest_eai.stages.scan import causes, scope
 from pytest_eai.stages.scan.asking import Case, Outcome
 from pytest_eai.stages.scan.blame import STRAYS_AS_PROOFS, STRAYS_TO_FAIL
 from pytest_eai.stages.scan.follow_up import FollowUp, Found, cost
-from pytest_eai.stages.scan.misses import RETRIED, Miss, Strength
+from pytest_eai.stages.scan.misses import ALSO_ANSWERED, RETRIED, Miss, Strength
 from pytest_eai.stages.scan.probes.counts import HOSTS_DIFFER
 from pytest_eai.stages.scan.shapes import RARE_FEATURES
 from pytest_eai.stats.distributions import at_least
@@ -24,8 +24,9 @@ REPLICAS = "replicas"
 ALPHA = false_alarms.SCAN / 30  # a scan makes up to about thirty such tests
 _ALLOWED_SLIPS = {Strength.SLIP: 0.2, Strength.HINT: 0.1, Strength.PROOF: 0.1}
 _TOP_UPS = (10, 20, 40, 60)
-_CRASH_TOP_UPS = (16, 32, 64)
+_CRASH_TOP_UPS = (16, 32, 64, 128, 256)
 _PASSING_ERRORS = 0.02  # of requests: as many as may end in errors in an eval
+_RESTART_TRIES = 100  # with hardly an error, which show that the earlier ones have passed
 _ALONE_TRIES = 48
 _SEVERAL = 3  # misses
 _BY_CHANCE, _UNLIKELY = 0.001, 0.03  # that all of some misses share a feature
@@ -222,7 +223,7 @@ async def passing_errors(follow_up: FollowUp, sign: str) -> Found | None:
     what = "requests are refused with a 4xx error, and then accepted when they are sent again"
     if sign == RETRIED:
         error = str(hit[0].exchange.first_failure).rstrip(".")
-        what = f"{error}, on requests that it can also answer"
+        what = error + ALSO_ANSWERED
     is_rare = all(each.case.has_any(RARE_FEATURES) for each in hit)
     miss = Miss("errors", sign, Strength.PROOF, what, rare=is_rare, anywhere=True)
     found = gathered([replace(each, misses=[miss]) for each in hit])
@@ -232,14 +233,20 @@ async def passing_errors(follow_up: FollowUp, sign: str) -> Found | None:
         return found
     # One restart breaks all that is in flight, so the error must come again. And a fault of one
     # kind of request is rare among all, so those that it hit are the ones to ask.
-    are_many = at_least(found.misses, found.tries, _PASSING_ERRORS) < ALPHA
+    misses, tries = found.misses, found.tries
+
+    def chance(misses: int, tries: int) -> float:
+        return at_least(misses, tries, _PASSING_ERRORS) if misses else 1.0
+
     cheap = [each.case for each in hit if each.case.is_cheap]
     found.misses = found.tries = 0
     async for _ in _topped_up(follow_up, found, cheap, _CRASH_TOP_UPS if cheap else ()):
-        is_often = found.misses and at_least(found.misses, found.tries, _PASSING_ERRORS) < ALPHA
-        if is_often or (are_many and found.misses >= _SEVERAL):
+        again = chance(found.misses, found.tries)
+        in_all = chance(misses + found.misses, tries + found.tries)
+        if again < ALPHA or (in_all < ALPHA and found.misses >= _SEVERAL):
             return found
-        if not are_many and found.misses <= 2 * _PASSING_ERRORS * found.tries:
+        is_over = found.tries > _RESTART_TRIES and found.misses < _SEVERAL
+        if is_over or (in_all > _UNLIKELY and found.misses <= 2 * _PASSING_ERRORS * found.tries):
             break
     return None
 

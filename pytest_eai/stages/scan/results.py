@@ -8,7 +8,7 @@ from dataclasses import replace
 from pytest_eai.records.faults import remedy_for
 from pytest_eai.records.probes import ProbeFinding, ProbeResult, ProbeSet
 from pytest_eai.records.words import counted
-from pytest_eai.stages.scan import experiments, mixes, rates, scope
+from pytest_eai.stages.scan import experiments, mixes, rates, scope, tracing
 from pytest_eai.stages.scan.asking import Outcome
 from pytest_eai.stages.scan.causes import cause_of
 from pytest_eai.stages.scan.follow_up import EASY_PROBES, FollowUp, Found
@@ -25,6 +25,7 @@ _EXAMPLES = 3
 async def follow_up_on(first: FirstRound) -> tuple[FollowUp, list[Found]]:
     """Asks again wherever the first round missed, and returns what that shows of the server."""
     follow_up = FollowUp(first.asker, first.outcomes, first.easy)
+    follow_up.may_be_weak = not first.shows_no_model
     is_parallel = first.asker.client.concurrency > 1
     load = await rates.under_load(follow_up, first.burst) if is_parallel else None
     await follow_up.run()
@@ -83,7 +84,7 @@ def results_of(
     examples: Examples,
 ) -> ProbeSet:
     """Builds the results of the named probes."""
-    experiments.assign_causes(found)
+    tracing.assign_causes(found, follow_up.first)
     findings = [_finding(each, follow_up, examples) for each in found]
     by_probe = defaultdict(list)
     is_whole = rates.EVERY_REPLY in names
@@ -126,6 +127,7 @@ def _finding(found: Found, follow_up: FollowUp, examples: Examples) -> ProbeFind
         found.tries, found.shared, tuple(shown), features=tuple(found.features),
         first_tries=(sum(first), len(first)) if first else None, tried=found.tried.strip(),
         part=part, fails_if_new=miss.rare and not miss.tolerated,
+        may_be_effect=tracing.may_be_effect(found),
     )  # fmt: skip
 
 

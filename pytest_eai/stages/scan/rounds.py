@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from pytest_eai.diagnosis.evidence import labels
 from pytest_eai.records.probes import Status
-from pytest_eai.records.reply import Exchange
+from pytest_eai.records.reply import Exchange, Reply
 from pytest_eai.records.values import JsonObject
 from pytest_eai.stages.scan import images, prompts
 from pytest_eai.stages.scan.agent.turn import AGENT_RUN
@@ -81,6 +81,7 @@ LONG_PROMPT = 32_000
 _ALONE = 2
 _BURST, _OF_ONE_PREFIX = 40, 10
 _SAME = 12
+_A_PHRASE = 4  # words
 _OF_EACH_EASY_PROBE = 8
 _REQUESTS_A_CASE = 1.25  # roughly, with those of the cases that are planned on the way
 
@@ -105,6 +106,14 @@ class FirstRound:
 
     def runs(self, probe: str) -> bool:
         return probe in self._probes
+
+    @property
+    def shows_no_model(self) -> bool:
+        """Says whether hardly a reply to the easiest requests has anything to do with them. Even
+        the weakest of the models that reason quotes its task."""
+        easy = [each for each in self.outcomes if each.case.probe == LOAD]
+        is_unrelated = 10 * sum(map(_quotes_its_prompt, easy)) < len(easy)
+        return is_unrelated and self.asker.client.profile.expects_reasoning
 
     async def run(self, longest: int, beside: Awaitable[object]) -> None:
         """Sends the cases of its probes, with prompts of up to `longest` tokens. The last few wait
@@ -327,6 +336,13 @@ class FirstRound:
         if self.ladder.rate:
             self.asker.chars_per_token = 1 / self.ladder.rate
         return held if held >= 1000 else 0
+
+
+def _quotes_its_prompt(outcome: Outcome) -> bool:
+    reply, asked = outcome.exchange.reply or Reply(), str(outcome.exchange.request)
+    words = f"{reply.reasoning} {reply.content}".split()
+    phrases = (" ".join(words[n : n + _A_PHRASE]) for n in range(len(words) - _A_PHRASE + 1))
+    return bool(reply.tool_calls) or _quotes_a_code(outcome) or any(e in asked for e in phrases)
 
 
 def _quotes_a_code(outcome: Outcome) -> bool:

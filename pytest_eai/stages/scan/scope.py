@@ -32,7 +32,7 @@ def id_of(finding: ProbeFinding, *, with_rate: bool = True) -> str:
     if not is_intermittent(finding):
         conditions += finding.features
     elif with_rate:
-        conditions.append(_FEW if _share(finding) <= _FEW_SHARE else _MANY)
+        conditions.append(_FEW if share(finding) <= _FEW_SHARE else _MANY)
     last = "+".join(sorted(map(_slug, strongest(conditions))))
     return "/".join(filter(None, (finding.code, finding.sign, _slug(finding.subject), last)))
 
@@ -45,7 +45,7 @@ def covers(entry: str, finding: ProbeFinding) -> bool:
         met += [each.removeprefix("with ") for each in finding.triggers]
     if is_intermittent(finding):
         # A rate varies from run to run, so an id that says few leaves room.
-        met += [_MANY, _FEW] if _share(finding) <= 2 * _FEW_SHARE else [_MANY]
+        met += [_MANY, _FEW] if share(finding) <= 2 * _FEW_SHARE else [_MANY]
     return code == finding.code and rest[:1] in ([], [finding.sign]) and all_hold(rest[1:], met)
 
 
@@ -78,7 +78,8 @@ def _is_reached(condition: str, known: Iterable[str]) -> bool:
     )
 
 
-def _share(finding: ProbeFinding) -> float:
+def share(finding: ProbeFinding) -> float:
+    """Gives the share of the requests with its triggers that showed a finding."""
     misses, tries = finding.first_tries or (finding.misses, finding.tries)
     return misses / max(1, tries)
 

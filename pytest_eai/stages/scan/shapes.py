@@ -225,6 +225,7 @@ WORDS = {f"{name}:{level}": words for name in FEATURES for level, words in FEATU
 IN_A_CALL = "in a call"
 IN_A_PLAIN_CALL = "in a plain call"
 IN_A_LONG_REPLY = "in a long reply"
+IN_AN_AGENT_RUN = "in an agent run"
 LOW_LIMIT = "with a low output limit"
 STOP_IS_MET = "with a stop string that is met"
 CONSTRAINED = "with a forced call or a response format"

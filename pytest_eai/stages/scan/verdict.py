@@ -12,13 +12,14 @@ from pytest_eai.records.run import REFERENCE, Measurement
 from pytest_eai.records.summary import Gate, Note
 from pytest_eai.records.words import counted, listed, sentence
 from pytest_eai.stages.scan.asking import HEEDS_SWITCH
-from pytest_eai.stages.scan.blame import STRAYS_TO_FAIL, Facts, blame
-from pytest_eai.stages.scan.causes import RENDERING, cause_of
+from pytest_eai.stages.scan.blame import STRAYS_TO_FAIL, Facts, Rule, blame
+from pytest_eai.stages.scan.causes import MODES, RENDERING, cause_of
 from pytest_eai.stages.scan.live_reference import LIKE_RATE
 from pytest_eai.stages.scan.misses import REFUSED
 from pytest_eai.stages.scan.probes import counts
 from pytest_eai.stages.scan.probes.reasoning import BESIDE, GROWN, GROWTH, THOUGHT
 from pytest_eai.stages.scan.rates import ALPHA, EVERY_REPLY, excess_p_value
+from pytest_eai.stages.scan.roots import root_of
 from pytest_eai.stages.scan.scope import covers, id_of, is_intermittent
 
 _GRAVEST_FIRST: tuple[Status, ...] = ("failed", "unmeasured", "warned", "accepted", "excused")
@@ -34,7 +35,6 @@ _AT_A_PROVIDER = (
 )
 # Of the findings that share a cause, these stand first, since the others are their effects.
 _ROOTS = ("uneven-fleet", "cross-talk", "garbled-output", "repetition")
-_MODES = {"streamed", "unstreamed"}
 _FAR_SHORTER = 0.4
 _LIKE_GROWTH = 1.4
 _EXAMPLES = 3
@@ -57,6 +57,12 @@ class _Hosted(NamedTuple):
     reference: bool
 
 
+class _Judged(NamedTuple):
+    finding: ProbeFinding
+    shared: bool | None  # whether the reference has it too
+    rule: Rule
+
+
 def judge_scan(endpoint: Measurement, reference: Measurement | None) -> ScanVerdict:
     """Judges an endpoint's scan, beside any reference's. It passes only on what was measured."""
     own = endpoint.probes
@@ -64,7 +70,12 @@ def judge_scan(endpoint: Measurement, reference: Measurement | None) -> ScanVerd
         return ScanVerdict("undecided", sentence(endpoint.stopped or "No probe was sent"))
     theirs = reference.probes if reference and not endpoint.same_as_reference else None
     hosts = _Hosted(endpoint.hosted, bool(reference and reference.hosted))
-    probes = tuple(_judged(result, own, theirs, hosts) for result in own.results)
+    judged = [list(_findings(result, own, theirs, hosts)) for result in own.results]
+    every = [each for of in judged for each in of]
+    probes = tuple(
+        _with_findings(result, [_worded(each, every, hosts) for each in of])
+        for result, of in zip(own.results, judged, strict=True)
+    )
     distinct: dict[tuple[str, Status], ProbeFinding] = {}
     for finding in (each for probe in probes for each in probe.findings):
         distinct.setdefault((finding.id, finding.status), finding)
@@ -87,20 +98,20 @@ def judge_scan(endpoint: Measurement, reference: Measurement | None) -> ScanVerd
 
 
 def _shows_no_reasoning_parser(finding: ProbeFinding) -> bool:
-    return finding.sign == "inline-reasoning" and _MODES.issuperset(finding.triggers)
+    return finding.sign == "inline-reasoning" and MODES.issuperset(finding.triggers)
 
 
-def _judged(
+def _findings(
     result: ProbeResult, own: ProbeSet, theirs: ProbeSet | None, hosted: _Hosted
-) -> ProbeResult:
+) -> Iterator[_Judged]:
     other = _result_of(theirs, result.name) if theirs else None
-    findings = [
-        _finding(each, _is_shared(each, other, own, theirs) if theirs else None, own, hosted)
-        for each in result.findings
-        if each.basis != "rate"
-    ]
-    if theirs:
-        findings += [_finding(each, False, own, hosted) for each in _beside(result, own, theirs)]
+    for each in (each for each in result.findings if each.basis != "rate"):
+        yield _judged(each, _is_shared(each, other, own, theirs) if theirs else None, own, hosted)
+    for each in _beside(result, own, theirs) if theirs else ():
+        yield _judged(each, False, own, hosted)
+
+
+def _with_findings(result: ProbeResult, findings: Sequence[ProbeFinding]) -> ProbeResult:
     status = next(
         (s for s in _GRAVEST_FIRST if s in {result.status, *(f.status for f in findings)}),
         result.status,
@@ -218,12 +229,7 @@ def _excuses(theirs: ProbeFinding, ours: ProbeFinding) -> bool:
     return excess_p_value(*counts) >= ALPHA
 
 
-def _finding(
-    finding: ProbeFinding, shared: bool | None, own: ProbeSet, hosted: _Hosted
-) -> ProbeFinding:
-    """Gives a finding its id, its status and its text."""
-    if hosted.endpoint:  # its customer can mend no part of it
-        finding = replace(finding, remedy=remedy_for_customer(finding.code, finding.sign), part="")
+def _judged(finding: ProbeFinding, shared: bool | None, own: ProbeSet, hosted: _Hosted) -> _Judged:
     rule = blame(
         Facts(
             REFUSED if finding.basis == "unsupported" else finding.sign,
@@ -235,6 +241,17 @@ def _finding(
             is_new=finding.fails_if_new and shared is False and not hosted.reference,
         )
     )
+    return _Judged(finding, shared, rule)
+
+
+def _worded(judged: _Judged, every: Sequence[_Judged], hosted: _Hosted) -> ProbeFinding:
+    """Gives a finding its id, its status and its text. An effect is fixed at its root."""
+    finding, shared, rule = judged
+    faults = [each.finding for each in every if each.rule.status in ("failed", rule.status)]
+    root = finding if rule.ending or hosted.endpoint else root_of(finding, faults)
+    finding = replace(finding, remedy=root.remedy, part=root.part, is_effect=root is not finding)
+    if hosted.endpoint:  # its customer can mend no part of it
+        finding = replace(finding, remedy=remedy_for_customer(finding.code, finding.sign), part="")
     said = [finding.what]
     if finding.tries > 1 and finding.basis != "rate":
         unit = "tries" if finding.tries < 200 else "replies"
@@ -257,7 +274,7 @@ def _finding(
 
 
 def _when(triggers: Sequence[str]) -> str:
-    words = [f"when {each}" if each in _MODES else each for each in triggers if each != "slightly"]
+    words = [f"when {each}" if each in MODES else each for each in triggers if each != "slightly"]
     return listed(words) if words else ""
 
 
@@ -331,6 +348,7 @@ def _notes(findings: Sequence[ProbeFinding]) -> Iterator[Note]:
         for alike in by_cause.values():
             if alike[0].part != RENDERING.part:  # what a template does to text is one more effect
                 alike.sort(key=lambda each: (each.code not in _ROOTS, each.code != _ROOTS[0]))
+            alike.sort(key=lambda each: each.is_effect)
             code = alike[0].code
             ids = [each.id for each in _widest(alike)]
             text = " ".join(_told(alike))

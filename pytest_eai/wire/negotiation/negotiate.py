@@ -18,6 +18,7 @@ from pytest_eai.wire.request import Prompt, asked_output
 
 _RATE_LIMIT_GRACE = 20.0
 _LONGEST_WAIT = 120.0
+_TRIES_TO_FIND = 4  # the model, which some replicas may lack
 
 # Short to answer, yet enough of a problem for a model that reasons only when it must.
 _QUESTION: list[JsonObject] = [
@@ -158,7 +159,10 @@ class _Negotiation:
         return self._settings
 
     async def _first_reply(self) -> SendResult:
-        outcome = await self._settle(_QUESTION)
+        for _ in range(min(_TRIES_TO_FIND, 1 + self._sender.endpoint.retries)):
+            if (outcome := await self._settle(_QUESTION)).cause != "not-found":
+                self._sender.pacer.has_found_the_model = True
+                break
         if self._tools and outcome.cause in ("refused", "tools-refused"):
             self._tools = []
             self._settings = replace(self._settings, tools_refused=True)

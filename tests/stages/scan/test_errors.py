@@ -37,14 +37,49 @@ def test_refusals_that_a_retry_hides_fail_though_they_hit_only_one_kind_of_reque
     assert ids_in(text)[0].startswith("errors/passing-refusals")
 
 
-def test_errors_are_put_down_to_a_replica_only_if_their_headers_name_one():
+def test_errors_are_traced_to_some_replicas_only_if_their_headers_name_them():
     # Each error lacks the model's name, which every reply has.
     fails_to_parse = when(p.both(p.calls, p.rate(0.4)), p.refuses("error parsing tool call", 500))
-    assert parts_named(only_note(fails_to_parse, CALLS)) == {"parser", "gateway"}
+    text = only_note(fails_to_parse, CALLS)
+    assert "This points to the tool-call parser" in text
+    assert "spares others" not in text
 
 
 def test_errors_that_hit_any_request_point_to_a_replica():
     assert "replica" in parts_named(only_note(when(every(5, is_dictated), crashes), CALLS, TEXT))
+
+
+def test_timeouts_of_a_gateway_that_a_retry_hides_fail():
+    times_out = when(every(5, is_dictated), p.refuses("Gateway Timeout", 504))
+    assert "HTTP 504" in only_note(times_out, CALLS, TEXT)
+
+
+def test_errors_in_one_request_of_twenty_fail():
+    assert "passing-errors" in only_note(when(every(20), crashes), CALLS, TEXT, DRAWN, "load")
+
+
+def test_a_replica_that_lacks_the_model_is_found_though_it_gets_the_first_request():
+    asked = itertools.count()
+    lacks_it = when(lambda _: next(asked) % 3 == 0, p.refuses("The model does not exist.", 404))
+    assert "replica" in parts_named(only_note(lacks_it, CALLS, TEXT))
+
+
+def test_a_refusal_that_does_not_last_is_not_put_down_to_its_request():
+    def is_early(x):
+        return p.has_tools(x) and "BEGIN" in x.prompt and len(x.earlier) < 60
+
+    text = only_note(when(is_early, p.refuses("No.")), TEXT, CALLS, reference=sound)
+    assert "The same request was accepted later." in text
+    assert parts_named(text) == {"replica", "gateway"}
+    assert "only" not in text
+
+
+def test_a_fresh_prefix_does_not_give_a_tool_the_description_that_it_lacks():
+    def lacks_one(x):
+        return any("description" not in each for each in x.functions)
+
+    fault = when(lacks_one, p.refuses("Failed to parse tools: no description", 500))
+    assert parts_named(only_note(fault, EQUIVALENT, reference=sound)) == {"template", "gateway"}
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,8 @@ from pytest_eai.stages.scan.agent.turn import AGENT_RUN, SALAD, SLIP, group_of, 
 from pytest_eai.stages.scan.asking import Outcome
 from pytest_eai.stages.scan.blame import Facts, blame
 from pytest_eai.stages.scan.misses import REFUSED, Strength
+from pytest_eai.stages.scan.roots import PROOFS_THAT_FOLLOW
+from pytest_eai.stages.scan.shapes import IN_AN_AGENT_RUN
 from pytest_eai.wire.examples import Examples
 
 NEED_TOKENS = "which need a larger --eai-tokens"
@@ -182,18 +184,16 @@ class AgentFindings:
         # No setting makes a model think less from some turn on.
         code = "garbled-output" if miss.code == "short-reasoning" and is_late else miss.code
         part, remedy = causes.cause_of(code, miss.sign, needs, "", shown, miss.what) or ("", "")
-        # The same error in a short request shows that the length is not what matters.
-        same = (f for f in self._known if f.code == "errors" and f.what == miss.what)
-        part, remedy = next(((f.part, f.remedy) for f in same), (part, remedy))
         own = [episode.first, *(each for each in episode.tries if each not in episode.turns)]
         misses, tries = episode.count(own[:_MOST_TRIES])
         return ProbeFinding(
             miss.code, miss.sign, f"{'from' if is_late else 'in'} {turn.where}, {miss.what}",
             remedy=remedy or remedy_for(miss.code, miss.sign), part=part,
             tokens=turn.length if is_late else None, misses=misses, tries=tries,
-            features=("in an agent run", *filter(None, [episode.kind and f"with {episode.kind}"])),
+            features=(IN_AN_AGENT_RUN, *filter(None, [episode.kind and f"with {episode.kind}"])),
             tried=" ".join(filter(None, said)),
             examples=(example,),
+            may_be_effect=miss.strength < Strength.PROOF or miss.sign in PROOFS_THAT_FOLLOW,
         )  # fmt: skip
 
     def _result(self) -> ProbeResult:
@@ -203,8 +203,9 @@ class AgentFindings:
         for each in slips[:1]:
             miss, shown = miss_of(each), (self._examples.of(each.exchange),)
             rate = ProbeFinding(miss.code, "rate", miss.what, "rate", AGENT_RUN, examples=shown)
-            remedy = remedy_for(miss.code, miss.sign)
-            findings.append(replace(rate, remedy=remedy, misses=len(slips), tries=len(first)))
+            part, remedy = causes.cause_of(miss.code, miss.sign, ()) or ("", "")
+            rate = replace(rate, part=part, remedy=remedy or remedy_for(miss.code, miss.sign))
+            findings.append(replace(rate, misses=len(slips), tries=len(first)))
         result = ProbeResult(
             AGENT_RUN, "passed", self._detail(len(slips)), findings=tuple(findings),
             seconds=sum(each.seconds for each in first if turn_of(each).part != "second"),

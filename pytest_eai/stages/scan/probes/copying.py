@@ -52,7 +52,8 @@ class Copy(Case):
         if kind := self._rare:
             errors = [miss for miss in common if miss.code == "errors"]
             return [replace(miss, subject=kind, rare=True) for miss in own or errors]
-        return common or own
+        is_cut = any(miss.code == "output-cap" for miss in common)  # which changes no word
+        return [*(miss for miss in own if is_cut and miss.sign == "changed"), *common] or own
 
     def _misses(self, reply: Reply, lines: Sequence[str]) -> Iterator[Miss | None]:
         content, text, (first, *written, last) = reply.content, "\n".join(lines), lines
