@@ -39,7 +39,7 @@ async def has_broken_down(follow_up: FollowUp) -> bool:
     early = [each for each in follow_up.first if each.case.is_dictated][:_EARLY]
     if len(early) < _EARLY or any(each.misses for each in early):
         return False
-    for each in early * 3:
+    for each in early * 5:  # which a fault of every other request hardly ever fails in a row
         if not ((again := await follow_up.attempt(each.case)) and again.counted):
             return False
     return True

@@ -12,6 +12,7 @@ from pytest_eai.stages.scan.shapes import IN_A_PLAIN_CALL
 from pytest_eai.stats.distributions import at_least
 
 _MECHANICAL = ("tool-arguments", Strength.HINT)
+_OF_TEXT = ("garbled-output", "prompt-dropped")
 _SEVERAL = 4  # replies
 _END_TOKENS = 3
 _MOST = 0.6  # of replies, which is more than one replica of two gets
@@ -53,12 +54,11 @@ def _allow_for_chance(found: Sequence[Found], first: Sequence[Outcome]) -> None:
     """Corrects the causes of faults that one and the same request shows only now and then."""
     unsteady = [each for each in found if not (each.repeatable or each.shown)]
     others = [each.miss for each in unsteady if each.miss.is_counted and not each.miss.subject]
-    others = [miss for miss in others if miss.code != "errors"]
+    in_text = {miss.code for miss in others if miss.code in _OF_TEXT or miss.sign == "not-json"}
     for each in unsteady:
         miss = each.miss
-        is_elsewhere = any(miss.code != one.code and miss.sign != one.sign for one in others)
         is_value = miss.code in ("tool-arguments", "structured-output") and miss.sign == "changed"
-        if is_value and is_elsewhere and not each.triggers:
+        if is_value and in_text - {miss.code, "tool-arguments"} and not each.triggers:
             each.cause = causes.NOISE  # no parser changes words at random, and in several channels
     easy = [bool(e.counted) for e in first if e.case.is_dictated and not e.case.is_demanding]
     if sum(easy) > _MOST * len(easy):
