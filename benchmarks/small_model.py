@@ -39,7 +39,7 @@ SLOTS = 4
 # A whole scan of one route takes a CPU over an hour.
 ON_EACH_ROUTE = "tool-choice or response-format or low-output-limit"
 # Ollama's own fault, whatever the model: it ignores `tool_choice`.
-ACCEPTED = ["structured-output/choice-named", "structured-output/choice-none"]
+ACCEPTED = [f"structured-output/choice-{each}" for each in ("named", "none", "required")]
 SETTINGS = {"concurrency": SLOTS, "stall_timeout": 1800}
 PROFILE = {
     "temperature": 0.3,
