@@ -14,6 +14,8 @@ INSTRUCTIONS = ("system", "developer")
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
 HAN = ("极", "的", "数据", "我们", "一个", "结果")
 STRING_MARK = '<|"|>'
+PER_ROW_SETTINGS = ("top_p", "top_k", "presence_penalty", "frequency_penalty")
+RUNAWAY_CHARS = 8000
 
 _FRAGMENTS = "the of ing and 1 , ( ation to re . ers was _ in ly ) de 0 \n it un = that"
 

@@ -10,40 +10,59 @@ model-labelled.
 """
 
 import re
+from collections.abc import Callable
 
 from benchmarks.incidents import parts as p
 from benchmarks.incidents.exchange import (
     Call,
     Exchange,
+    Fault,
     Incident,
     Trigger,
-    dumped,
     incident,
-    schemas_in,
 )
 from pytest_eai.records.values import CHARS_PER_TOKEN
 
-JSON_TYPES = {"object", "array", "string", "number", "integer", "boolean", "null"}
-PER_ROW_SETTINGS = ("top_p", "top_k", "presence_penalty", "frequency_penalty")
-FOREIGN_WORDS = ("giàu", "され", "rodas", "acheteur", "δε", "Są", "когда", *p.HAN)
-SYMBOLS = "!\"#$%&'()*+,-./0123456789:;<=>?@ABCDEFGH"
-RUNAWAY_CHARS = 8000
-SOUND_DRAW_CHARS = 1000 * CHARS_PER_TOKEN
-SHARED_PAGE_CHARS = 64 * CHARS_PER_TOKEN
-SINGLE_SLOT_ENGINES = 4
+Writer = Callable[[Exchange, int], str]  # writes that many characters
+
+FOREIGN_WORDS = ("Bakan", "echang", "сторін", "limburg", "され", "으로", ".arraycopy", *p.HAN)
+PLAIN_WORDS = ("embarked", "trainer", "Tunisia", "polishing", "freeway", "venues", "Float", "*/")
+STRAY_WORDS = ("ogra", "Cmd", "ilde")
+OFF_TOPIC = (
+    "The harbour was quiet for most of that winter.",
+    "A good crust needs cold butter and very little water.",
+    "She had never meant to stay in the village for so long.",
+    "Most of the council voted to repair the old bridge.",
+    "These plants do best in light shade.",
+)
+ATTENTION_CHUNK_CHARS = 8192 * CHARS_PER_TOKEN
+SHORTEST_HIT_CHARS = 16 * CHARS_PER_TOKEN
 
 
-def has_json_schema(x: Exchange) -> bool:
-    return x.schema is not None
+def drawn_from(pieces: tuple[str, ...]) -> Writer:
+    return lambda x, chars: " ".join(x.chance.choices(pieces, k=chars // 2 + 1))[:chars]
 
 
-def reasoned(x: Exchange) -> bool:
-    return bool(x.reply.reasoning)
+foreign_salad = drawn_from(FOREIGN_WORDS)
+word_salad = drawn_from((*PLAIN_WORDS, "也有"))
+off_topic = drawn_from(OFF_TOPIC)
 
 
-def answered(x: Exchange) -> bool:
-    """The model ended its turn by itself, with text and no call."""
-    return bool(x.reply.content) and not x.reply.calls and x.reply.ended != "length"
+def writes_only(write: Writer, opening: str = "") -> Fault:
+    return lambda x: p.blurts(x, opening + write(x, max(len(x.reply.content), 300)))
+
+
+def derails_after(tokens: int, write: Writer) -> Fault:
+    """The thought counts towards the tokens that are sound."""
+
+    def fault(x: Exchange) -> None:
+        reply, sound = x.reply, tokens * CHARS_PER_TOKEN
+        for field in ("reasoning", "content"):
+            text = getattr(reply, field)
+            setattr(reply, field, text[:sound] + write(x, max(len(text) - sound, 0)))
+            sound = max(sound - len(text), 0)
+
+    return fault
 
 
 def hits_cache(tokens: int) -> Trigger:
@@ -57,623 +76,619 @@ def hits_cache(tokens: int) -> Trigger:
     return trigger
 
 
-def flushes_system_alone(x: Exchange) -> None:
-    turns = []
-    for message in x.messages:
-        if turns and (turns[-1]["role"], message["role"]) == ("system", "user"):
-            turns += [{"role": "user", "content": ""}, {"role": "assistant", "content": ""}]
-        turns.append(message)
-    x.body["messages"] = turns
+def outage(begins: Trigger, requests: int) -> Trigger:
+    """The request that begins it counts as the first."""
+
+    def trigger(x: Exchange) -> bool:
+        left = x.memory.get("outage") or (requests if begins(x) else 0)
+        x.memory["outage"] = max(left - 1, 0)
+        return left > 0
+
+    return trigger
 
 
-def plays_both_sides(x: Exchange) -> None:
-    more = (
-        "\n### User:\nThat is good to know. What else can you tell me?"
-        "\n### Assistant:\nThat depends on what you would like to hear about."
-        "\n### User:\nNothing for now, thank you.\n### Assistant:\nYou are welcome."
-    )
-    for stop in p.stop_strings(x):
-        more = more.partition(stop)[0]
-    p.says(x, x.reply.content + more)
+def in_prose(x: Exchange) -> bool:
+    return not p.has_schema(x) and p.answered(x)
 
 
-def earlier_turns(x: Exchange) -> list[dict]:
-    roles = [message["role"] for message in x.messages]
-    asked = max((n for n, role in enumerate(roles) if role == "user"), default=0)
-    if "assistant" not in roles[:asked]:
-        return []
-    return [message for message in x.messages[:asked] if message["role"] not in p.INSTRUCTIONS]
+def wants_pattern(x: Exchange) -> bool:
+    given = x.body.get("guided_regex") or (x.body.get("structured_outputs") or {}).get("regex")
+    return bool(given)
 
 
-def switched_off(x: Exchange) -> bool:
-    return (x.body.get("chat_template_kwargs") or {}).get("enable_thinking") is False
+def guided(x: Exchange) -> bool:
+    fields = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
+    return p.has_schema(x) or p.named_choice(x) or any(name in x.body for name in fields)
 
 
-def all_in_reasoning(x: Exchange) -> None:
-    x.reply.reasoning, x.reply.content = x.reply.reasoning + x.reply.content, ""
+def talks_past_question(x: Exchange) -> None:
+    for message in x.of_role("user"):
+        message["content"] = ""
+    p.says(x, f"{off_topic(x, 120)}\n### Human: Go on.\n### Assistant: {off_topic(x, 120)}")
 
 
-def calls_described_tool(x: Exchange) -> bool:
-    described = {function["name"] for function in x.functions if function.get("description")}
-    return any(call.name in described for call in x.reply.calls)
+def answers_in_chinese(x: Exchange) -> None:
+    """Numbers and codes stay as they are."""
+    text = re.sub(r"\b[A-Za-z]+\b ?", lambda _: x.chance.choice(p.HAN), x.reply.content)
+    x.reply.content = text.replace(". ", "。")
 
 
-def misspelt_section(call: Call) -> str:
-    return (
-        f"<|tool_calls_section_begin|><|tool_call_begin|>functions.{call.name}!166"
-        f"{call.arguments}<|tool_call_end|><|tool_calls_section_end|>"
-    )
+def shows_end_marker(x: Exchange) -> None:
+    if "<|im_end|>" not in p.stop_strings(x):
+        x.reply.content += "<|im_end|>"
 
 
-def stops_before_value(x: Exchange) -> None:
-    if keys := list(re.finditer(r'"\s*:', x.reply.content)):
-        p.says(x, x.reply.content[: x.chance.choice(keys).end()])
-
-
-def with_broken_keys(text: str) -> str:
-    def broken(key: re.Match[str]) -> str:
-        return f'\n "{key[1][:2]} o"{" " * 9}:{" " * 7}'
-
-    return re.sub(r'(?<=[{,])\s*"([^"\\]+)"\s*:\s*', broken, text)
-
-
-def never_ends_string(x: Exchange) -> None:
-    """The first string takes in the markup that should have closed it, again and again."""
-    reply = x.reply
-    room = ((x.output_limit or 10**9) - reply.reasoning_tokens) * CHARS_PER_TOKEN
-    room = max(min(room, RUNAWAY_CHARS), 1)
-    for n, call in enumerate(reply.calls):
-        for key, value in p.values_of(call.arguments).items():
-            if isinstance(value, str):
-                again = f"</parameter></function></tool_call><tool_call><function={call.name}>"
-                call.arguments = dumped({key: value + again * 200})[:room]
-                reply.calls, reply.ended = reply.calls[: n + 1], "length"
-                reply.completion_tokens = reply.reasoning_tokens + room // CHARS_PER_TOKEN
-                return
-
-
-def names_unknown_type(x: Exchange) -> bool:
-    return any(p.types_of(schema) - JSON_TYPES for schema, _ in schemas_in(x.schema))
-
-
-def has_broken_regex(x: Exchange) -> bool:
-    try:
-        re.compile((x.body.get("response_format") or {}).get("regex") or "")
-    except re.error:
-        return True
-    return False
-
-
-def draws_invalid_token(x: Exchange) -> None:
-    text = x.reply.content
-    at = x.chance.randrange(len(text) + 1)
-    x.reply.content = text and f"{text[:at]}\ufffd{text[at + CHARS_PER_TOKEN :]}"
-
-
-def draws_badly_late(x: Exchange) -> None:
-    def spoiled(text: str, sound: int) -> str:
-        return text[:sound] + p.rubbish(x, max(len(text) - sound, 0))
-
-    reply = x.reply
-    left = max(SOUND_DRAW_CHARS - len(reply.reasoning), 0)
-    reply.reasoning = spoiled(reply.reasoning, SOUND_DRAW_CHARS)
-    reply.content = spoiled(reply.content, left)
-
-
-def takes_other_row(x: Exchange) -> None:
-    """A greedy request stays greedy. The row of a greedy request has a temperature of 1."""
-    others = [other for other in x.neighbours if p.sampled(other) != p.sampled(x)]
-    if others and x.chance.random() < 0.5:
-        theirs = x.chance.choice(others).body
-        p.drops(*PER_ROW_SETTINGS)(x)
-        x.body.update({name: theirs[name] for name in PER_ROW_SETTINGS if name in theirs})
-        if p.sampled(x):
-            x.body["temperature"] = 1
-
-
-def in_batch_with_greedy(x: Exchange) -> bool:
-    """The proxy cannot fail what is under way, so those that join that batch fail in its place."""
-    if not p.sampled(x):
-        x.memory["batch"] = list(x.neighbours)
-        return True
-    return any(other is held for other in x.neighbours for held in x.memory.get("batch", ()))
-
-
-def follows_other_long_prompt(x: Exchange) -> bool:
-    """After the crash the server comes back with an empty cache."""
-    head = x.prompt[:SHARED_PAGE_CHARS]
-    if x.memory.setdefault("saved", head) == head:
-        return False
-    del x.memory["saved"]
-    return True
-
-
-def prefills_twin(x: Exchange) -> bool:
-    """Only requests that are still in flight have computed this prefix."""
-    head = x.prompt[:SHARED_PAGE_CHARS]
-    first = x.memory.setdefault(head, x)
-    return len(head) == SHARED_PAGE_CHARS and any(other is first for other in x.neighbours)
-
-
-def foreign_salad(x: Exchange, chars: int) -> str:
-    words = (x.chance.choice((*FOREIGN_WORDS, "reliably", "Mh")) for _ in range(chars // 2))
-    return " ".join(words)[:chars]
-
-
-def collapses_after_first_word(x: Exchange) -> None:
-    words = (x.reply.reasoning or x.reply.content).split() or ["I"]
-    scraps = (".", " \n\n", "\t", "\u3000" * 6, "\\_", *words[:3])
-    rest = "".join(x.chance.choices(scraps, k=RUNAWAY_CHARS))
-    p.blurts(x, f"{words[0]} {rest}"[:RUNAWAY_CHARS], ended="length")
-
-
-def marks_or_salad(x: Exchange) -> None:
-    if p.sampled(x):
-        p.blurts(x, foreign_salad(x, RUNAWAY_CHARS), ended="length")
+def misreads_some_calls(x: Exchange) -> None:
+    if x.chance.random() < 0.5:
+        p.unparsed("content", lambda call: f"Tool call\n\n{call.name}({call.arguments})")(x)
     else:
-        p.writes_marks(x)
+        call = x.reply.calls[0]
+        call.name, call.arguments = f"{call.arguments} | {call.name}", "{}"
 
 
-def writes_nothing(x: Exchange) -> None:
-    x.reply.logprobs = None
-    p.blurts(x, "")
+def function_tag(call: Call) -> str:
+    return f'<function={call.name}>{call.arguments}"</function>'
 
 
-def loses_reasoning(x: Exchange) -> None:
-    x.reply.reasoning = ""
+def wrapped_arguments(call: Call) -> str:
+    inner = f'{{"args":{call.arguments},"kwargs{{":{{}}}}'
+    body = f'{{"name":"{call.name}","function_call":{inner},"name":"{call.name}"}}}}'
+    return f"<tool_call>\n{body}\n</tool_call>"
 
 
-def blanks_roles(x: Exchange) -> None:
-    x.restream = lambda deltas: [{**delta, "role": ""} for delta in deltas]
+def leaves_envelope_unopened(x: Exchange) -> None:
+    if p.streamed(x):
+        p.unparsed("content", p.bare_json)(x)
+    x.reply.calls = [Call("", p.bare_json(call)) for call in x.reply.calls]
+    x.reply.ended = x.reply.ended or "stop"
 
 
-def meets_busy_engine(x: Exchange) -> bool:
-    return x.chance.random() < len(x.neighbours) / SINGLE_SLOT_ENGINES
+def streams_open_list(x: Exchange) -> None:
+    x.reply.content += "[" + ", ".join(map(p.bare_json, x.reply.calls))
+    x.reply.calls = []
+
+
+def flushes_from_wrong_offset(x: Exchange) -> None:
+    """What was streamed is counted in the answer, and cut from the thought and answer joined."""
+    reply = x.reply
+    reply.content += (reply.reasoning + reply.content)[len(reply.content) :]
+
+
+def thinks_at_end_token(x: Exchange) -> None:
+    x.restream = lambda deltas: [*deltas, {"reasoning_content": "<|im_end|>"}]
+
+
+def loses_json_to_thinking(x: Exchange) -> None:
+    if p.streamed(x):
+        if not p.reasoned(x):
+            x.reply.reasoning, x.reply.content = x.reply.content, ""
+    elif p.thinking(x) and x.chance.random() < 0.3:
+        p.drops("response_format")(x)
+        p.says(x, "I will reason first about what the answer should hold, and then write it.")
+
+
+def ends_in_line_breaks(x: Exchange) -> None:
+    opening = x.reply.content[: len(x.reply.content) // 2]
+    p.says(x, opening + "\n" * p.RUNAWAY_CHARS, ended="length")
+
+
+def prunes_before_heating(x: Exchange) -> None:
+    """Among the few tokens that are left, a temperature above 1 changes next to nothing."""
+    if "min_p" not in x.body:
+        x.body["temperature"] = min(x.body.get("temperature", 1), 1)
+    for name, default in (("top_k", 40), ("top_p", 0.95), ("min_p", 0.05)):
+        x.body.setdefault(name, default)
+
+
+def samples_whole_tail(x: Exchange) -> bool:
+    return x.body.get("temperature", 1) >= 1 and x.body.get("top_p", 1) == 1
+
+
+def forks_behind_window(x: Exchange) -> bool:
+    """A longer cached prompt has let go of the chunk where this one leaves it.
+
+    The wrong state is stored under the new prompt, so its repeats are wrong too.
+    """
+    prompt, stored = x.prompt, x.memory.setdefault("long prompts", {})
+    spoiled = x.memory.setdefault("spoiled", set())
+    if prompt in spoiled:
+        return True
+    if not any(prompt.startswith(other) for other in stored):
+        for other in stored:
+            held_from = len(other) - len(other) % ATTENTION_CHUNK_CHARS
+            shares_head = other[:SHORTEST_HIT_CHARS] == prompt[:SHORTEST_HIT_CHARS]
+            if shares_head and other[:held_from] != prompt[:held_from]:
+                spoiled.add(prompt)
+                break
+    if len(prompt) > ATTENTION_CHUNK_CHARS:
+        stored[prompt] = None
+    return prompt in spoiled
+
+
+def salad_after_first_word(x: Exchange) -> None:
+    words = (x.reply.reasoning or x.reply.content).split() or ["I"]
+    writes_only(foreign_salad, f"{words[0]} ")(x)
+
+
+def follows_any_request(x: Exchange) -> bool:
+    return x.memory.setdefault("first", x) is not x
+
+
+def drifts(x: Exchange) -> None:
+    """The logits move a little, and the text takes another, equally sound, wording."""
+    reply = x.reply
+    reply.reasoning = re.sub(r"\bthe\b", "this", reply.reasoning, count=1)
+    if in_prose(x):
+        reply.content = re.sub(r"\bthe\b", "this", reply.content, count=1)
+
+    def moved(entry: dict) -> dict:
+        made = {**entry, "logprob": entry["logprob"] * 1.03}
+        if entry.get("top_logprobs"):
+            made["top_logprobs"] = list(map(moved, entry["top_logprobs"]))
+        return made
+
+    reply.logprobs = reply.logprobs and list(map(moved, reply.logprobs))
+
+
+def strays_at_whitespace(x: Exchange) -> None:
+    def spoiled(gap: re.Match[str]) -> str:
+        stray = x.chance.random() < (0.02 if "\n" in gap[0] else 0.001)
+        return gap[0] + x.chance.choice(STRAY_WORDS) if stray else gap[0]
+
+    p.rewrites_output(lambda text: re.sub(r"\s+", spoiled, text))(x)
+
+
+def spoils_answer_alone(x: Exchange) -> None:
+    write = x.chance.choice((word_salad, foreign_salad, drawn_from(("and so",))))
+    p.says(x, write(x, max(len(x.reply.content), 300)))
+
+
+def names_tool_in_answer(x: Exchange) -> None:
+    p.says(x, f"functions.{x.chance.choice(x.functions)['name']} {foreign_salad(x, 40)}")
+
+
+def ends_with_tool_use(x: Exchange) -> None:
+    x.reply.ended = x.reply.ended or "tool_use"
 
 
 # Each story ends with the GitHub issue or pull request that reports it.
 UNSEEN: tuple[Incident, ...] = (
     incident(
-        "system-flushed-as-own-turn",
-        "prompt-template",
-        "The template is written out too early, so a system message gets an empty turn of its "
-        "own. ollama/ollama#1426",
-        flushes_system_alone,
-        only=p.follows("system", "user"),
+        "question-never-rendered",
+        "prompt-dropped prompt-template token-leak garbled-output",
+        "The instruction template leaves the question out, and the model makes up another "
+        "conversation. oobabooga/textgen#5153",
+        talks_past_question,
         part="template",
     ),
     incident(
-        "two-questions-stall",
+        "some-answers-in-chinese",
+        "garbled-output prompt-template",
+        "Now and then an answer is wholly in Chinese, although English was asked for. "
+        "ollama/ollama#5023",
+        answers_in_chinese,
+        only=p.both(in_prose, p.rate(0.1)),
+        part="template",
+    ),
+    incident(
+        "template-needs-user-query",
         "errors",
-        "Two user messages in a row cannot be assembled, and the request hangs until it times "
-        "out. inferencerlabs/inferencer-feedback#122",
-        p.refuses("Upstream request timeout", 504),
-        only=p.follows("user", "user"),
+        "The template raises an error if a conversation has no user message. "
+        "tinyhumansai/openhuman#5309",
+        p.refuses("Unable to generate parser for this template: No user query found"),
+        only=lambda x: not x.of_role("user"),
         part="template",
     ),
     incident(
-        "answer-plays-both-sides",
-        "token-leak prompt-template garbled-output",
-        "The model does not end its turn, and one reply holds several turns of made-up dialogue. "
-        "vllm-project/vllm#2250",
-        plays_both_sides,
-        only=p.both(p.unless(p.has_schema), answered),
-        part="template",
-    ),
-    incident(
-        "second-turn-forgets-first",
-        "prompt-dropped prompt-template context-truncated",
-        "The template is right for one exchange only, and after it the model forgets the history. "
-        "oobabooga/textgen#3295",
-        p.loses(earlier_turns),
-        part="template",
-    ),
-    incident(
-        "template-syntax-unknown",
+        "system-text-becomes-list",
         "errors",
-        "The server's template engine cannot parse the model's template, so each chat fails. "
-        "voideditor/void#238",
-        p.refuses("Error rendering prompt with jinja template: Expected closing statement token"),
+        "The server turns text into lists of parts, which the template cannot add to its system "
+        "prompt. vllm-project/vllm#16245",
+        p.refuses('can only concatenate str (not "list") to str'),
+        only=lambda x: x.messages[0]["role"] == "system",
         part="template",
     ),
     incident(
-        "switched-off-yet-all-thought",
-        "empty-answer",
-        "A server takes the template for a thinking one although its switch is off, and files the "
-        "answer as reasoning. OpenWhispr/openwhispr#809",
-        all_in_reasoning,
-        only=switched_off,
+        "assistant-role-unrendered",
+        "prompt-dropped prompt-template",
+        "The template knows past answers only by the role `model`, so assistant turns vanish. "
+        "google-ai-edge/LiteRT-LM#3417",
+        p.loses(lambda x: x.of_role("assistant")),
+        part="template",
+    ),
+    incident(
+        "second-system-stops-parser",
+        "errors",
+        "A system message that is not the first message makes the template raise an error. "
+        "ggml-org/llama.cpp#20733",
+        p.refuses("Unable to generate parser: System message must be at the beginning."),
+        only=lambda x: any(message["role"] == "system" for message in x.messages[1:]),
+        part="template",
+    ),
+    incident(
+        "foreign-end-marker-shown",
+        "token-leak prompt-template",
+        "Every answer ends with the end marker of another model's template, as text. "
+        "ggml-org/llama.cpp#6873",
+        shows_end_marker,
+        only=in_prose,
+        part="template",
+    ),
+    incident(
+        "call-as-prose-or-in-name",
+        "tool-markup tool-arguments",
+        "Now and then a call comes as plain text, or with its arguments in front of its name. "
+        "openai/openai-agents-python#1196",
+        misreads_some_calls,
+        only=p.both(p.calls, p.rate(0.1)),
         part="parser",
     ),
     incident(
-        "new-model-calls-unparsed",
+        "function-tag-with-stray-quote",
         "tool-markup",
-        "A new model's calls are not parsed, and come as tagged JSON in the answer. "
-        "cubist38/mlx-openai-server#83",
-        p.unparsed("content"),
-        only=p.calls,
+        "The model often puts a stray character before a call's end tag, and the host leaves the "
+        "call as text. Tanzania-AI-Community/twiga#63",
+        p.unparsed("content", function_tag),
+        only=p.both(p.calls, p.rate(0.3)),
         part="parser",
     ),
     incident(
-        "misnamed-call-discarded",
-        "empty-answer tool-arguments tool-markup",
-        "On some prompts the model calls a tool by its description, and the parser discards the "
-        "whole reply. ollama/ollama#17274",
-        p.says_instead(""),
-        only=p.both(calls_described_tool, p.some_prompts(10)),
+        "streamed-calls-as-open-list",
+        "tool-markup",
+        "Streamed, calls come as the text of a JSON list that is never closed. "
+        "vllm-project/vllm#17148",
+        streams_open_list,
+        only=p.both(p.streamed, p.calls),
         part="parser",
     ),
     incident(
-        "wrong-separator-leaks-section",
-        "tool-markup token-leak",
-        "On some prompts a call has a wrong separator, and its special tokens come as the answer. "
-        "exo-explore/exo#1757",
-        p.unparsed("content", misspelt_section),
-        only=p.both(p.calls, p.some_prompts(20)),
+        "flush-repeats-tail",
+        "garbled-output token-leak repetition structured-output",
+        "Streamed with tools, the last flush adds as much old text as the thought was long. "
+        "invergent-ai/surogate#134",
+        flushes_from_wrong_offset,
+        only=p.both(p.streamed, p.has_tools, p.reasoned),
         part="parser",
     ),
     incident(
-        "deep-call-undecodable",
-        "errors",
-        "Past 23,000 tokens, one calling turn in three yields no call that can be decoded, and "
-        "fails. drumih/turbo-fieldfare#84",
-        p.refuses("GemmaToolCallParserError.malformed", 500),
-        only=p.both(p.longer_than(23_000), p.calls, p.rate(1 / 3)),
+        "thought-resumes-at-end-token",
+        "token-leak garbled-output",
+        "At the end token, a stream sends one more chunk of reasoning after its answer. "
+        "NAVER-Cloud-HyperCLOVA-X/hcx-vllm-plugin#2",
+        thinks_at_end_token,
+        only=p.both(p.streamed, p.reasoned, p.answered),
         part="parser",
     ),
     incident(
-        "stray-byte-fails-parse",
-        "errors",
-        "Now and then a thought has bytes that are not UTF-8, and the parser fails a complete "
-        "reply. ggml-org/llama.cpp#27543",
-        p.refuses("The model produced output that does not match the expected format", 500),
-        only=p.both(reasoned, p.rate(0.01)),
-        part="parser",
-    ),
-    incident(
-        "callless-tag-cuts-whole-reply",
-        "empty-answer garbled-output tool-markup",
-        "Unstreamed, an answer that has a call's start tag and no call is cut off at that tag. "
-        "vllm-project/vllm#53297",
-        p.rewrites_content(lambda text: text.partition("<tool_call>")[0]),
+        "seeded-later-call-misshapen",
+        "tool-markup tool-arguments",
+        "With some seeds, a call after a tool result has an extra wrapper, and comes as tagged "
+        "text. gpustack/llama-box#16",
+        p.unparsed("content", wrapped_arguments),
         only=p.both(
-            p.has_tools,
-            p.unless(p.streamed),
-            p.unless(p.calls_forbidden),
-            p.unless(p.forced),
-            p.unless(p.calls),
+            lambda x: "seed" in x.body, p.sampled, p.after_result, p.calls, p.some_prompts(3)
         ),
         part="parser",
     ),
     incident(
-        "drafted-token-stops-matcher",
-        "structured-output errors",
-        "With n-gram speculation, a drafted token sometimes breaks the grammar, and the JSON "
-        "stops there. vllm-project/vllm#15554",
-        stops_before_value,
-        only=p.both(has_json_schema, p.rate(0.2)),
+        "extra-channel-messages-refused",
+        "errors",
+        "Now and then the model writes more messages than a thought and an answer, and the parser "
+        "fails the request. vllm-project/vllm#22403",
+        p.refuses("Expected 2 output messages (reasoning and final), but got 7."),
+        only=p.both(p.unless(p.streamed), p.reasoned, p.rate(0.05)),
+        part="parser",
+    ),
+    incident(
+        "json-waits-on-thinking-state",
+        "structured-output empty-answer",
+        "The grammar waits on the thinking state, so some whole replies are prose, and direct JSON "
+        "streams as reasoning. waybarrios/vllm-mlx#539",
+        loses_json_to_thinking,
+        only=p.has_schema,
         part="grammar",
     ),
     incident(
-        "guided-keys-mangled",
-        "structured-output garbled-output",
-        "With one tokenizer, guided JSON has misspelt keys amid runs of spaces. "
-        "vllm-project/vllm#15577",
-        p.rewrites_content(with_broken_keys),
-        only=has_json_schema,
-        part="grammar",
-    ),
-    incident(
-        "grammar-wants-newline-tags",
-        "tool-arguments repetition tool-markup structured-output",
-        "The calls' grammar lets a string end only after a newline that the model omits, so some "
-        "calls loop on markup. noonghunna/benchlocal-cli#152",
-        never_ends_string,
-        only=p.both(p.calls, p.rate(0.3)),
-        part="grammar",
-    ),
-    incident(
-        "own-template-skips-format",
+        "one-runner-has-no-grammar",
         "structured-output",
-        "When the model's own template is in use, `response_format` is not kept. "
-        "ggml-org/llama.cpp#15664",
+        "One runner accepts a request for JSON or a schema, and gives unconstrained text. "
+        "ollama/ollama#17929",
         p.drops("response_format"),
         only=p.has_schema,
         part="grammar",
     ),
     incident(
-        "rejected-constraint-answered",
-        "structured-output",
-        "A malformed pattern or schema is rejected only in the log, and the reply is free text. "
-        "kekzl/imp#1256",
-        p.drops("response_format"),
-        only=lambda x: names_unknown_type(x) or has_broken_regex(x),
+        "grammar-cannot-read-vocabulary",
+        "errors structured-output",
+        "The grammar engine cannot work with one model's tokenizer, so each guided request fails. "
+        "vllm-project/vllm#11377",
+        p.refuses("Internal Server Error", 500),
+        only=guided,
         part="grammar",
     ),
     incident(
-        "uncompiled-schema-falls-back",
-        "structured-output",
-        "Unstreamed, a schema that does not compile is served as a plain request. "
-        "raullenchai/Rapid-MLX#1176",
-        p.drops("response_format"),
-        only=p.both(p.unless(p.streamed), names_unknown_type),
+        "guided-request-downs-drafting-engine",
+        "errors structured-output",
+        "With speculation, any guided request crashes the engine. vllm-project/vllm#11484",
+        p.refuses("The engine is dead", 500),
+        only=outage(guided, 4),
         part="grammar",
     ),
     incident(
-        "first-key-is-whitespace",
+        "pattern-decays-to-line-breaks",
         "structured-output repetition",
-        "Under a schema, the reply opens a fence and a key, and then has only line breaks and "
-        "indents. Pushkinist/rMLX#388",
-        lambda x: p.says(x, '```json\n{\n  "' + "\n  " * (RUNAWAY_CHARS // 3), ended="length"),
-        only=has_json_schema,
+        "Under a regular expression, a reply begins well and then has only line breaks. "
+        "vllm-project/vllm#20060",
+        ends_in_line_breaks,
+        only=wants_pattern,
         part="grammar",
     ),
     incident(
-        "nucleus-draws-invalid-token",
-        "garbled-output",
-        "With `top_p`, one request in 10,000 gets a token that is not in the vocabulary. "
-        "NVIDIA/TensorRT-LLM#1590",
-        draws_invalid_token,
-        only=p.both(p.sampled, lambda x: x.body.get("top_p", 1) < 1, p.rate(0.0001)),
+        "unguided-request-needs-grammar",
+        "errors",
+        "A request that asks for no constraint reaches the grammar engine, which refuses it. "
+        "dphnAI/sonar#1194",
+        p.refuses("Currently only support JSON and EBNF grammar mode for xgrammar"),
+        only=p.unless(guided),
+        part="grammar",
+    ),
+    incident(
+        "only-two-settings-read",
+        "hidden-sampling token-leak output-cap",
+        "Of the sampling settings, the server reads only `temperature` and `top_p`. "
+        "Trans-N-ai/swama#118",
+        p.drops("top_k", "min_p", "seed", "stop", "logit_bias"),
+        p.drops("presence_penalty", "frequency_penalty", "repetition_penalty"),
         part="sampler",
     ),
     incident(
-        "device-draws-fail-late",
-        "garbled-output",
-        "Sampling on the device gives bad tokens once a reply is about 1,000 tokens long. "
-        "tenstorrent/tt-metal#31321",
-        draws_badly_late,
+        "pruned-before-temperature",
+        "hidden-sampling",
+        "Default filters prune the tokens before the temperature applies, so even a huge one has "
+        "no effect. ggml-org/llama.cpp#9842",
+        prunes_before_heating,
         only=p.sampled,
         part="sampler",
     ),
     incident(
-        "settings-on-wrong-row",
-        "hidden-sampling cross-talk",
-        "In a batch of greedy and sampled requests, the logits are reordered and their settings "
-        "are not. vllm-project/vllm#1179",
-        takes_other_row,
-        part="sampler",
-    ),
-    incident(
-        "sampler-order-crashes-chat",
-        "errors",
-        "With a custom order of samplers, any chat request crashes the server. "
-        "ikawrakow/ik_llama.cpp#575",
-        p.refuses("The server closed the connection", 502),
-        part="sampler",
-    ),
-    incident(
-        "zero-temperature-fails-batch",
-        "errors parameter-fallback",
-        "A request at temperature 0 fails, and so do sound ones that run at the same time. "
-        "triton-inference-server/tensorrtllm_backend#464",
-        p.refuses("temperature penalty param (0.0) is out of limits"),
-        only=in_batch_with_greedy,
-        part="sampler",
-    ),
-    incident(
-        "seed-forces-greedy",
+        "temperature-alone-stays-greedy",
         "hidden-sampling identical-repeats",
-        "Any `seed` sets the temperature to 0, so all seeds give one reply. ollama/ollama#5044",
+        "A temperature with no `top_k` or `top_p` beside it gives the same reply each time. "
+        "triton-inference-server/tensorrtllm_backend#219",
         p.sets(temperature=0),
-        only=lambda x: "seed" in x.body,
+        only=lambda x: "top_k" not in x.body and "top_p" not in x.body,
         part="sampler",
     ),
     incident(
-        "hit-reads-wrong-rows",
+        "unset-temperature-derails",
+        "garbled-output hidden-sampling",
+        "If a request names no temperature, a long reply turns to rubbish on the way. "
+        "ray-project/ray#55048",
+        derails_after(300, word_salad),
+        only=lambda x: "temperature" not in x.body,
+        part="sampler",
+    ),
+    incident(
+        "model-defaults-unread",
+        "garbled-output hidden-sampling",
+        "The model's own sampling defaults are unread, and over half of long replies turn to a "
+        "salad of words. vllm-project/vllm#12096",
+        derails_after(400, word_salad),
+        only=p.both(samples_whole_tail, p.rate(0.55)),
+        part="sampler",
+    ),
+    incident(
+        "bias-lost-under-load",
+        "hidden-sampling cross-talk",
+        "Under load, up to 3 requests in 100 lose their `logit_bias`. "
+        "torch-spyre/sendnn-inference#508",
+        p.drops("logit_bias", "min_p", "min_tokens"),
+        only=p.both(p.in_flight(4), p.rate(0.03)),
+        part="sampler",
+    ),
+    incident(
+        "trimmed-chunk-cache-reused",
+        "garbled-output tool-arguments context-truncated cross-talk",
+        "A long cached prompt is trimmed to a prefix that it no longer holds, so a fork of it and "
+        "its repeats are wrong. ml-explore/mlx-lm#1494",
+        p.misremembers,
+        only=forks_behind_window,
+        part="cache",
+    ),
+    incident(
+        "cacheless-decoding-salad",
+        "garbled-output",
+        "With the cache turned off, a reply's first word is right and the rest is a salad of "
+        "languages. EricLBuehler/mistral.rs#765",
+        salad_after_first_word,
+        part="cache",
+    ),
+    incident(
+        "only-first-request-sound",
         "garbled-output cross-talk",
-        "On a hit, prefill reads the paged cache with no block table, and the reply is wrong. "
-        "tanishqkumar/ssd#23",
-        p.babbles,
-        only=hits_cache(256),
+        "Each request after a server's first gets a broken character and then fluent text on "
+        "another subject. vllm-project/vllm-neuron#31",
+        writes_only(off_topic, "\ufffd"),
+        only=follows_any_request,
         part="cache",
     ),
     incident(
-        "packed-layout-restored-wrongly",
+        "hit-changes-greedy-reply",
+        "numeric-drift",
+        "With the prefix cache on, a greedy request gets another reply when it is repeated. "
+        "vllm-project/vllm#54490",
+        drifts,
+        only=hits_cache(16),
+        part="cache",
+    ),
+    incident(
+        "compressed-hit-less-accurate",
+        "garbled-output tool-arguments numeric-drift",
+        "Chunks of 256 tokens come back from a compressed remote cache, and a second run gets more "
+        "answers wrong. LMCache/LMCache#717",
+        p.misremembers,
+        only=p.both(hits_cache(256), p.rate(0.2)),
+        part="cache",
+    ),
+    incident(
+        "other-models-blocks-kept",
+        "errors",
+        "After a switch of models, blocks of another size stay in the cache, and requests fail. "
+        "jundot/omlx#1693",
+        p.refuses("Cache corruption not recoverable after retries", 500),
+        part="cache",
+    ),
+    incident(
+        "same-strays-at-line-starts",
         "garbled-output tool-arguments",
-        "Chunks of 256 tokens come back from host memory in a wrong layout, so a hit is fluent "
-        "and wrong. LMCache/LMCache#4463",
-        p.misremembers,
-        only=hits_cache(256),
-        part="cache",
+        "With one kernel for experts, the same few stray tokens turn up at line breaks and spaces, "
+        "even when greedy. inclusionAI/Ling#26",
+        strays_at_whitespace,
+        part="kernels",
     ),
     incident(
-        "every-hit-degenerates",
+        "experts-misrouted",
+        "garbled-output",
+        "A quantised mixture of experts answers every prompt with scraps of many scripts. "
+        "llmmanorg/llmman#173",
+        writes_only(foreign_salad),
+        part="kernels",
+    ),
+    incident(
+        "sound-thought-spoiled-answer",
         "garbled-output repetition",
-        "A prompt is answered well on a miss, and degenerates on each hit, even alone and greedy. "
-        "tenstorrent/vllm#415",
-        lambda x: p.loops(x, f"{x.prompt[-24:]} "),
-        only=hits_cache(64),
-        part="cache",
+        "With one kernel for experts, the thought is coherent and the answer is salad, junk or "
+        "repetition. amd/skills#71",
+        spoils_answer_alone,
+        part="kernels",
     ),
     incident(
-        "overflowed-chat-keeps-old-state",
-        "garbled-output context-truncated context-limit",
-        "A chat that outgrows the cache goes on from stale entries, and gets rubbish with status "
-        "200. quantumaikr/quant.cpp#52",
+        "old-gpu-frays-text",
+        "garbled-output repetition tool-arguments",
+        "On one GPU, replies keep their form but are strewn with foreign words and runs of digits. "
+        "engeldlgado/toshllm#45",
+        p.swaps_tokens(0.1, lambda x: x.chance.choice(("-0-1", "-en-en", " own", *FOREIGN_WORDS))),
+        part="kernels",
+    ),
+    incident(
+        "new-gpu-all-nonsense",
+        "garbled-output",
+        "On one generation of GPU, a model answers even the simplest question with nonsense. "
+        "sgl-project/sglang#18874",
         p.babbles,
-        only=p.both(lambda x: x.of_role("assistant"), p.longer_than(4096)),
-        part="cache",
-    ),
-    incident(
-        "second-long-prompt-crashes",
-        "errors context-limit",
-        "Once a prompt of over 3,000 tokens is cached, a different one of that size crashes the "
-        "server. scouzi1966/maclocal-api#94",
-        p.refuses("The server closed the connection", 502),
-        only=p.both(p.longer_than(3000), follows_other_long_prompt),
-        part="cache",
-    ),
-    incident(
-        "twin-prefix-pages-freed",
-        "garbled-output tool-arguments cross-talk",
-        "When requests compute one prefix together, the later one decodes from pages that were "
-        "freed. sgl-project/mini-sglang#142",
-        p.misremembers,
-        only=p.both(prefills_twin, p.rate(0.3)),
-        part="cache",
-    ),
-    incident(
-        "offloaded-third-turn-garbled",
-        "garbled-output",
-        "With layers on the CPU, a chat's first two answers are sound and later ones are garbled. "
-        "gpustack/gpustack#841",
-        p.babbles,
-        only=lambda x: len(x.of_role("assistant")) >= 2,
         part="kernels",
     ),
     incident(
-        "quantised-keys-give-salad",
-        "garbled-output",
-        "With four-bit keys and no flash attention, replies are a salad of languages. "
-        "ggml-org/llama.cpp#8853",
-        lambda x: p.blurts(x, foreign_salad(x, max(len(x.reply.content), 400))),
-        part="kernels",
-    ),
-    incident(
-        "gpu-attention-collapses",
-        "garbled-output repetition",
-        "With attention on the GPU, the first word is right and the rest is scraps and wide "
-        "spaces. JustVugg/colibri#685",
-        collapses_after_first_word,
-        part="kernels",
-    ),
-    incident(
-        "broken-byte-then-one-word",
-        "repetition garbled-output",
-        "With graphs and speculation, each reply is a broken character and then one word without "
-        "end. tonyd2wild/DeepSeek-V4.1-Flash-vLLM-DGX-Spark#2",
-        lambda x: p.blurts(x, "\ufffd" + "care" * (RUNAWAY_CHARS // 4), ended="length"),
-        part="kernels",
-    ),
-    incident(
-        "split-model-writes-symbols",
-        "garbled-output",
-        "With the model split over several GPUs, replies are random signs, digits and capitals. "
-        "ollama/ollama#8188",
-        lambda x: p.blurts(x, "".join(x.chance.choices(SYMBOLS, k=400))),
-        part="kernels",
-    ),
-    incident(
-        "wrong-product-marks-or-salad",
-        "repetition garbled-output",
-        "A matrix product is wrong, so greedy replies are all `!` and sampled ones are a salad of "
-        "languages. anthony-chaudhary/fak#3186",
-        marks_or_salad,
-        part="kernels",
-    ),
-    incident(
-        "settings-filtered-to-defaults",
-        "output-cap hidden-sampling",
-        "A front end filters out every sampling setting, so the engine's defaults hold, with their "
-        "limit of 16 tokens. ServerlessLLM/ServerlessLLM#229",
-        p.drops("max_tokens", "max_completion_tokens", "temperature", "seed", "stop"),
-        p.drops(*PER_ROW_SETTINGS),
-        p.caps_output(16),
+        "call-envelope-unopened",
+        "tool-arguments tool-markup",
+        "A gateway gives a call no name and puts the whole call in its arguments, or in the text "
+        "of a stream. BerriAI/litellm#3333",
+        leaves_envelope_unopened,
+        only=p.calls,
         part="gateway",
     ),
     incident(
-        "provider-reply-unreadable",
-        "errors",
-        "A gateway cannot read one provider's replies, and fails each request that it sends there. "
-        "katanemo/plano#458",
-        p.refuses("non chat-completion compliant response received: missing field 'choices'", 500),
+        "bridge-drops-five-fields",
+        "structured-output hidden-sampling tool-arguments",
+        "A bridge drops `response_format`, `parallel_tool_calls`, `seed` and both penalties. "
+        "jasonxu114514/opencode2api#25",
+        p.drops("response_format", "parallel_tool_calls", "seed"),
+        p.drops("frequency_penalty", "presence_penalty"),
         part="gateway",
     ),
     incident(
-        "tools-forwarded-flat",
+        "provider-answer-passed-as-thought",
+        "empty-answer",
+        "Through a proxy, one provider's answers are in the reasoning field, and the content is "
+        "empty. router-for-me/CLIProxyAPI#3899",
+        p.answers_in_reasoning,
+        only=lambda x: x.reply.content,
+        part="gateway",
+    ),
+    incident(
+        "proxied-answer-wanders-off",
+        "garbled-output cross-talk",
+        "Through a reverse proxy, an answer's first sentences are right and the rest are random "
+        "ones. gaboolic/vercel-reverse-fast#52",
+        derails_after(60, off_topic),
+        part="gateway",
+    ),
+    incident(
+        "answer-becomes-tool-name",
+        "garbled-output tool-markup token-leak",
+        "Streamed with tools through a gateway, a rare answer is a tool's name and some junk. "
+        "BerriAI/litellm#14260",
+        names_tool_in_answer,
+        only=p.both(p.streamed, p.has_tools, p.answered, p.rate(0.02)),
+        part="gateway",
+    ),
+    incident(
+        "relay-knows-no-tools",
         "errors",
-        "A gateway passes tools on in a wrong shape, and the provider refuses them. vercel/ai#7680",
-        p.refuses("Missing required parameter: 'tools[0].function'."),
+        "A relay refuses any request that has `tools`, as an unknown argument. "
+        "openai/openai-python#863",
+        p.refuses("Unrecognized request argument supplied: tools"),
         only=p.has_tools,
         part="gateway",
     ),
     incident(
-        "store-field-refused",
-        "errors parameter-fallback",
-        "Behind a new gateway, every request that has the standard field `store` fails. "
-        "BasedHardware/omi#11975",
-        p.refuses("Unsupported parameter: 'store'"),
-        only=lambda x: "store" in x.body,
+        "foreign-finish-reason",
+        "tool-arguments tool-markup errors",
+        "A gateway passes on its provider's finish reason `tool_use` in place of `tool_calls`. "
+        "theopenco/llmgateway#581",
+        ends_with_tool_use,
+        only=p.calls,
         part="gateway",
     ),
     incident(
-        "reset-becomes-blank-stop",
-        "empty-answer errors",
-        "A reset upstream is passed on as a finished stream with nothing in it, 66 times in 1,000. "
-        "BerriAI/litellm#33222",
-        writes_nothing,
-        only=p.both(p.streamed, p.rate(0.066)),
-        part="gateway",
-    ),
-    incident(
-        "proxy-streams-only-text",
-        "short-reasoning",
-        "A proxy silently drops the reasoning chunks of a stream. Nayjest/lm-proxy#69",
-        loses_reasoning,
-        only=p.streamed,
-        part="gateway",
-    ),
-    incident(
-        "deltas-with-blank-role",
-        "errors no-streaming",
-        "A proxy passes on chunks whose `role` is an empty string, which strict clients reject. "
-        "Th0rgal/sandboxed.sh#142",
-        blanks_roles,
-        only=p.streamed,
-        part="gateway",
-    ),
-    incident(
-        "shuffled-to-busy-engine",
+        "bad-gateway-in-runs",
         "errors uneven-fleet",
-        "A router picks one of four single-slot engines at random, and a busy one denies the "
-        "request. BerriAI/litellm#1273",
-        p.refuses("slot unavailable", 503),
-        only=meets_busy_engine,
+        "Now and then a provider's front end finds no backend, for three requests in a row. "
+        "nearai/ironclaw#1994",
+        p.refuses("502 Bad Gateway", 502),
+        only=outage(p.rate(0.01), 3),
         part="replica",
     ),
     incident(
-        "sticky-backend-lacks-model",
+        "every-rank-thinks-it-is-first",
         "errors uneven-fleet",
-        "One of two backends lists a model that it does not serve, and sticky sessions keep going "
-        "there. maiphucgiang/codebuddy2api#11",
-        p.refuses("model service info not found", 404),
-        only=p.some_prompts(2, head=200),
-        part="replica",
-    ),
-    incident(
-        "deaf-rank-gives-blank-body",
-        "empty-answer errors",
-        "One rank of a cluster is alive and not listening, so requests get status 200 and an empty "
-        "body. jundot/omlx#2708",
-        p.sends_nothing,
-        part="replica",
-    ),
-    incident(
-        "routed-to-host-without-address",
-        "errors uneven-fleet",
-        "A router picks a host whose address is not set, and does not fall back. "
-        "decolua/9router#2887",
-        p.refuses("Invalid URL: ", 502),
+        "Each prefill rank takes itself for rank 0, so about half of the requests are rejected. "
+        "sgl-project/sglang#29725",
+        p.refuses("Prefill bootstrap failed: the request is for another rank", 500),
         only=p.rate(0.5),
         part="replica",
     ),
     incident(
-        "some-hosts-stream-nothing",
-        "errors uneven-fleet empty-answer",
-        "Now and then a host opens a stream and sends nothing, which its router turns into an "
-        "error. diegosouzapw/OmniRoute#1846",
-        p.refuses("Stream ended before producing useful content", 502),
-        only=p.both(p.streamed, p.rate(0.03)),
+        "multinode-workers-incoherent",
+        "garbled-output",
+        "If prefill and decode workers each span several nodes, replies are incoherent. "
+        "ai-dynamo/dynamo#1204",
+        p.babbles,
         part="replica",
     ),
     incident(
-        "no-prefill-pod-under-load",
+        "healthy-pair-never-answers",
         "errors",
-        "A lone request works, but with long prompts in flight the router finds no prefill pod for "
-        "most. vllm-project/aibrix#1714",
-        p.refuses("failed to select target pod", 503),
-        only=p.both(lambda x: sum(other.length for other in x.neighbours) >= 16_000, p.rate(0.97)),
+        "A prefill and a decode server pass their health check, and a request to them hangs. "
+        "vllm-project/vllm-ascend#1528",
+        p.refuses("Upstream request timeout", 504),
+        part="replica",
+    ),
+    incident(
+        "prefill-workers-never-register",
+        "errors",
+        "Prefill workers cannot register with the decoder, so every request hangs. "
+        "ai-dynamo/dynamo#4855",
+        p.refuses("Upstream request timeout", 504),
+        part="replica",
+    ),
+    incident(
+        "rank-lookups-use-up-ports",
+        "errors",
+        "Under load, the decoder runs out of ports for asking which prefill rank holds a request. "
+        "sgl-project/sglang#19271",
+        p.refuses("Error querying dp_ranks from bootstrap", 500),
+        only=p.both(p.in_flight(32), p.rate(0.5)),
         part="replica",
     ),
 )

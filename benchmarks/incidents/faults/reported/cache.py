@@ -18,6 +18,7 @@ HASH_BLOCK_CHARS = 64 * CHARS_PER_TOKEN
 CHECKPOINTED_TOKENS = 6 * 2048
 STORED_CHUNK_CHARS = 1600 * CHARS_PER_TOKEN
 SLIDING_WINDOW_CHARS = 1024 * CHARS_PER_TOKEN
+SHARED_PAGE_CHARS = 64 * CHARS_PER_TOKEN
 
 
 def stale_session_answers(x: Exchange) -> None:
@@ -317,6 +318,33 @@ def reuses_shifted_window(x: Exchange) -> None:
         p.babbles(x)
 
 
+def hits_text(tokens: int) -> Trigger:
+    """Unlike `hits`, this takes no account of the tools."""
+
+    def trigger(x: Exchange) -> bool:
+        size = tokens * CHARS_PER_TOKEN
+        head = x.prompt[:size]
+        return len(head) == size and x.memory.setdefault(head, x) is not x
+
+    return trigger
+
+
+def follows_other_long_prompt(x: Exchange) -> bool:
+    """After the crash the server comes back with an empty cache."""
+    head = x.prompt[:SHARED_PAGE_CHARS]
+    if x.memory.setdefault("saved", head) == head:
+        return False
+    del x.memory["saved"]
+    return True
+
+
+def prefills_twin(x: Exchange) -> bool:
+    """Only requests that are still in flight have computed this prefix."""
+    head = x.prompt[:SHARED_PAGE_CHARS]
+    first = x.memory.setdefault(head, x)
+    return len(head) == SHARED_PAGE_CHARS and any(other is first for other in x.neighbours)
+
+
 INCIDENTS = (
     incident(
         "stale-session-answers",
@@ -602,6 +630,60 @@ INCIDENTS = (
         "sgl-project/sglang#17212",
         p.misremembers,
         only=p.rate(0.5),
+        part="cache",
+    ),
+    incident(
+        "hit-reads-wrong-rows",
+        "garbled-output cross-talk",
+        "On a hit, prefill reads the paged cache with no block table, and the reply is wrong. "
+        "tanishqkumar/ssd#23",
+        p.babbles,
+        only=hits_text(256),
+        part="cache",
+    ),
+    incident(
+        "packed-layout-restored-wrongly",
+        "garbled-output tool-arguments",
+        "Chunks of 256 tokens come back from host memory in a wrong layout, so a hit is fluent "
+        "and wrong. LMCache/LMCache#4463",
+        p.misremembers,
+        only=hits_text(256),
+        part="cache",
+    ),
+    incident(
+        "every-hit-degenerates",
+        "garbled-output repetition",
+        "A prompt is answered well on a miss, and degenerates on each hit, even alone and greedy. "
+        "tenstorrent/vllm#415",
+        lambda x: p.loops(x, f"{x.prompt[-24:]} "),
+        only=hits_text(64),
+        part="cache",
+    ),
+    incident(
+        "overflowed-chat-keeps-old-state",
+        "garbled-output context-truncated context-limit",
+        "A chat that outgrows the cache goes on from stale entries, and gets rubbish with status "
+        "200. quantumaikr/quant.cpp#52",
+        p.babbles,
+        only=p.both(lambda x: x.of_role("assistant"), p.longer_than(4096)),
+        part="cache",
+    ),
+    incident(
+        "second-long-prompt-crashes",
+        "errors context-limit",
+        "Once a prompt of over 3,000 tokens is cached, a different one of that size crashes the "
+        "server. scouzi1966/maclocal-api#94",
+        p.refuses("The server closed the connection", 502),
+        only=p.both(p.longer_than(3000), follows_other_long_prompt),
+        part="cache",
+    ),
+    incident(
+        "twin-prefix-pages-freed",
+        "garbled-output tool-arguments cross-talk",
+        "When requests compute one prefix together, the later one decodes from pages that were "
+        "freed. sgl-project/mini-sglang#142",
+        p.misremembers,
+        only=p.both(prefills_twin, p.rate(0.3)),
         part="cache",
     ),
 )

@@ -194,6 +194,10 @@ def has_broken_past_call(x: Exchange) -> bool:
     return any(text.strip() not in ("", "null") and parsed(text) is None for text in texts)
 
 
+def blanks_roles(x: Exchange) -> None:
+    x.restream = lambda deltas: [{**delta, "role": ""} for delta in deltas]
+
+
 INCIDENTS = (
     incident(
         "done-ends-reply",
@@ -609,6 +613,67 @@ INCIDENTS = (
             "top_logprobs",
             "logit_bias",
         ),
+        part="gateway",
+    ),
+    incident(
+        "settings-filtered-to-defaults",
+        "output-cap hidden-sampling",
+        "A front end filters out every sampling setting, so the engine's defaults hold, with their "
+        "limit of 16 tokens. ServerlessLLM/ServerlessLLM#229",
+        p.drops("max_tokens", "max_completion_tokens", "temperature", "seed", "stop"),
+        p.drops(*p.PER_ROW_SETTINGS),
+        p.caps_output(16),
+        part="gateway",
+    ),
+    incident(
+        "provider-reply-unreadable",
+        "errors",
+        "A gateway cannot read one provider's replies, and fails each request that it sends there. "
+        "katanemo/plano#458",
+        p.refuses("non chat-completion compliant response received: missing field 'choices'", 500),
+        part="gateway",
+    ),
+    incident(
+        "tools-forwarded-flat",
+        "errors",
+        "A gateway passes tools on in a wrong shape, and the provider refuses them. vercel/ai#7680",
+        p.refuses("Missing required parameter: 'tools[0].function'."),
+        only=p.has_tools,
+        part="gateway",
+    ),
+    incident(
+        "store-field-refused",
+        "errors parameter-fallback",
+        "Behind a new gateway, every request that has the standard field `store` fails. "
+        "BasedHardware/omi#11975",
+        p.refuses("Unsupported parameter: 'store'"),
+        only=lambda x: "store" in x.body,
+        part="gateway",
+    ),
+    incident(
+        "reset-becomes-blank-stop",
+        "empty-answer errors",
+        "A reset upstream is passed on as a finished stream with nothing in it, 66 times in 1,000. "
+        "BerriAI/litellm#33222",
+        p.writes_nothing,
+        only=p.both(p.streamed, p.rate(0.066)),
+        part="gateway",
+    ),
+    incident(
+        "proxy-streams-only-text",
+        "short-reasoning",
+        "A proxy silently drops the reasoning chunks of a stream. Nayjest/lm-proxy#69",
+        lambda x: setattr(x.reply, "reasoning", ""),
+        only=p.streamed,
+        part="gateway",
+    ),
+    incident(
+        "deltas-with-blank-role",
+        "errors no-streaming",
+        "A proxy passes on chunks whose `role` is an empty string, which strict clients reject. "
+        "Th0rgal/sandboxed.sh#142",
+        blanks_roles,
+        only=p.streamed,
         part="gateway",
     ),
 )

@@ -15,7 +15,9 @@ from benchmarks.incidents.exchange import (
     schemas_in,
     text_of,
 )
-from pytest_eai.records.values import JsonObject
+from pytest_eai.records.values import CHARS_PER_TOKEN, JsonObject
+
+JSON_TYPES = {"object", "array", "string", "number", "integer", "boolean", "null"}
 
 
 def in_schema_order(x: Exchange, value: Any, schema: JsonObject) -> Any:
@@ -284,6 +286,45 @@ def opens_without_brace(x: Exchange) -> None:
     schema = x.schema if isinstance(x.schema, dict) else {}
     keys = schema.get("required") or schema.get("properties") or ()
     p.says(x, dumped(dict.fromkeys(keys, ""))[1:])
+
+
+def stops_before_value(x: Exchange) -> None:
+    if keys := list(re.finditer(r'"\s*:', x.reply.content)):
+        p.says(x, x.reply.content[: x.chance.choice(keys).end()])
+
+
+def with_broken_keys(text: str) -> str:
+    def broken(key: re.Match[str]) -> str:
+        return f'\n "{key[1][:2]} o"{" " * 9}:{" " * 7}'
+
+    return re.sub(r'(?<=[{,])\s*"([^"\\]+)"\s*:\s*', broken, text)
+
+
+def never_ends_string(x: Exchange) -> None:
+    """The first string takes in the markup that should have closed it, again and again."""
+    reply = x.reply
+    room = ((x.output_limit or 10**9) - reply.reasoning_tokens) * CHARS_PER_TOKEN
+    room = max(min(room, p.RUNAWAY_CHARS), 1)
+    for n, call in enumerate(reply.calls):
+        for key, value in p.values_of(call.arguments).items():
+            if isinstance(value, str):
+                again = f"</parameter></function></tool_call><tool_call><function={call.name}>"
+                call.arguments = dumped({key: value + again * 200})[:room]
+                reply.calls, reply.ended = reply.calls[: n + 1], "length"
+                reply.completion_tokens = reply.reasoning_tokens + room // CHARS_PER_TOKEN
+                return
+
+
+def names_unknown_type(x: Exchange) -> bool:
+    return any(p.types_of(schema) - JSON_TYPES for schema, _ in schemas_in(x.schema))
+
+
+def has_broken_regex(x: Exchange) -> bool:
+    try:
+        re.compile((x.body.get("response_format") or {}).get("regex") or "")
+    except re.error:
+        return True
+    return False
 
 
 INCIDENTS = (
@@ -650,6 +691,69 @@ INCIDENTS = (
         "Beside tools, JSON under a schema has no opening brace and empty values. kekzl/imp#840",
         opens_without_brace,
         only=p.both(p.has_tools, has_json_schema),
+        part="grammar",
+    ),
+    incident(
+        "drafted-token-stops-matcher",
+        "structured-output errors",
+        "With n-gram speculation, a drafted token sometimes breaks the grammar, and the JSON "
+        "stops there. vllm-project/vllm#15554",
+        stops_before_value,
+        only=p.both(has_json_schema, p.rate(0.2)),
+        part="grammar",
+    ),
+    incident(
+        "guided-keys-mangled",
+        "structured-output garbled-output",
+        "With one tokenizer, guided JSON has misspelt keys amid runs of spaces. "
+        "vllm-project/vllm#15577",
+        p.rewrites_content(with_broken_keys),
+        only=has_json_schema,
+        part="grammar",
+    ),
+    incident(
+        "grammar-wants-newline-tags",
+        "tool-arguments repetition tool-markup structured-output",
+        "The calls' grammar lets a string end only after a newline that the model omits, so some "
+        "calls loop on markup. noonghunna/benchlocal-cli#152",
+        never_ends_string,
+        only=p.both(p.calls, p.rate(0.3)),
+        part="grammar",
+    ),
+    incident(
+        "own-template-skips-format",
+        "structured-output",
+        "When the model's own template is in use, `response_format` is not kept. "
+        "ggml-org/llama.cpp#15664",
+        p.drops("response_format"),
+        only=p.has_schema,
+        part="grammar",
+    ),
+    incident(
+        "rejected-constraint-answered",
+        "structured-output",
+        "A malformed pattern or schema is rejected only in the log, and the reply is free text. "
+        "kekzl/imp#1256",
+        p.drops("response_format"),
+        only=lambda x: names_unknown_type(x) or has_broken_regex(x),
+        part="grammar",
+    ),
+    incident(
+        "uncompiled-schema-falls-back",
+        "structured-output",
+        "Unstreamed, a schema that does not compile is served as a plain request. "
+        "raullenchai/Rapid-MLX#1176",
+        p.drops("response_format"),
+        only=p.both(p.unless(p.streamed), names_unknown_type),
+        part="grammar",
+    ),
+    incident(
+        "first-key-is-whitespace",
+        "structured-output repetition",
+        "Under a schema, the reply opens a fence and a key, and then has only line breaks and "
+        "indents. Pushkinist/rMLX#388",
+        lambda x: p.says(x, '```json\n{\n  "' + "\n  " * (p.RUNAWAY_CHARS // 3), ended="length"),
+        only=has_json_schema,
         part="grammar",
     ),
 )

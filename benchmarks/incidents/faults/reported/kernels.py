@@ -9,6 +9,8 @@ from pytest_eai.records.values import CHARS_PER_TOKEN
 TILE_TOKENS = 512
 STATE_TOKENS = 528
 LOOKALIKES = str.maketrans("0135", "olos")
+FOREIGN_WORDS = ("giàu", "され", "rodas", "acheteur", "δε", "Są", "когда", *p.HAN)
+SYMBOLS = "!\"#$%&'()*+,-./0123456789:;<=>?@ABCDEFGH"
 
 
 def doubles_words(x: Exchange) -> None:
@@ -153,6 +155,25 @@ def short_chunk_spoils_block(x: Exchange) -> None:
 def echoes_or_loops(x: Exchange) -> None:
     start = x.chance.randrange(len(x.prompt) // 2)
     p.loops(x, x.prompt[start : start + x.chance.choice((20, 8000))])
+
+
+def foreign_salad(x: Exchange, chars: int) -> str:
+    words = (x.chance.choice((*FOREIGN_WORDS, "reliably", "Mh")) for _ in range(chars // 2))
+    return " ".join(words)[:chars]
+
+
+def collapses_after_first_word(x: Exchange) -> None:
+    words = (x.reply.reasoning or x.reply.content).split() or ["I"]
+    scraps = (".", " \n\n", "\t", "\u3000" * 6, "\\_", *words[:3])
+    rest = "".join(x.chance.choices(scraps, k=p.RUNAWAY_CHARS))
+    p.blurts(x, f"{words[0]} {rest}"[: p.RUNAWAY_CHARS], ended="length")
+
+
+def marks_or_salad(x: Exchange) -> None:
+    if p.sampled(x):
+        p.blurts(x, foreign_salad(x, p.RUNAWAY_CHARS), ended="length")
+    else:
+        p.writes_marks(x)
 
 
 INCIDENTS = (
@@ -468,6 +489,55 @@ INCIDENTS = (
         "With graphs captured over two nodes, even a lone first request gets corrupt text. "
         "vllm-project/vllm#52531",
         p.babbles,
+        part="kernels",
+    ),
+    incident(
+        "offloaded-third-turn-garbled",
+        "garbled-output",
+        "With layers on the CPU, a chat's first two answers are sound and later ones are garbled. "
+        "gpustack/gpustack#841",
+        p.babbles,
+        only=lambda x: len(x.of_role("assistant")) >= 2,
+        part="kernels",
+    ),
+    incident(
+        "quantised-keys-give-salad",
+        "garbled-output",
+        "With four-bit keys and no flash attention, replies are a salad of languages. "
+        "ggml-org/llama.cpp#8853",
+        lambda x: p.blurts(x, foreign_salad(x, max(len(x.reply.content), 400))),
+        part="kernels",
+    ),
+    incident(
+        "gpu-attention-collapses",
+        "garbled-output repetition",
+        "With attention on the GPU, the first word is right and the rest is scraps and wide "
+        "spaces. JustVugg/colibri#685",
+        collapses_after_first_word,
+        part="kernels",
+    ),
+    incident(
+        "broken-byte-then-one-word",
+        "repetition garbled-output",
+        "With graphs and speculation, each reply is a broken character and then one word without "
+        "end. tonyd2wild/DeepSeek-V4.1-Flash-vLLM-DGX-Spark#2",
+        lambda x: p.blurts(x, "\ufffd" + "care" * (p.RUNAWAY_CHARS // 4), ended="length"),
+        part="kernels",
+    ),
+    incident(
+        "split-model-writes-symbols",
+        "garbled-output",
+        "With the model split over several GPUs, replies are random signs, digits and capitals. "
+        "ollama/ollama#8188",
+        lambda x: p.blurts(x, "".join(x.chance.choices(SYMBOLS, k=400))),
+        part="kernels",
+    ),
+    incident(
+        "wrong-product-marks-or-salad",
+        "repetition garbled-output",
+        "A matrix product is wrong, so greedy replies are all `!` and sampled ones are a salad of "
+        "languages. anthony-chaudhary/fak#3186",
+        marks_or_salad,
         part="kernels",
     ),
 )

@@ -224,6 +224,18 @@ def marked_strings(call: Call) -> str:
     return f"<|tool_call>call:{call.name}{{{pairs}}}<tool_call|>"
 
 
+def calls_described_tool(x: Exchange) -> bool:
+    described = {function["name"] for function in x.functions if function.get("description")}
+    return any(call.name in described for call in x.reply.calls)
+
+
+def misspelt_section(call: Call) -> str:
+    return (
+        f"<|tool_calls_section_begin|><|tool_call_begin|>functions.{call.name}!166"
+        f"{call.arguments}<|tool_call_end|><|tool_calls_section_end|>"
+    )
+
+
 INCIDENTS = (
     incident(
         "shorter-name-called",
@@ -520,6 +532,42 @@ INCIDENTS = (
         "sgl-project/sglang-jax#1274",
         p.unparsed("content", p.bare_json),
         only=p.both(p.forced, p.unless(p.streamed)),
+        part="parser",
+    ),
+    incident(
+        "new-model-calls-unparsed",
+        "tool-markup",
+        "A new model's calls are not parsed, and come as tagged JSON in the answer. "
+        "cubist38/mlx-openai-server#83",
+        p.unparsed("content"),
+        only=p.calls,
+        part="parser",
+    ),
+    incident(
+        "misnamed-call-discarded",
+        "empty-answer tool-arguments tool-markup",
+        "On some prompts the model calls a tool by its description, and the parser discards the "
+        "whole reply. ollama/ollama#17274",
+        p.says_instead(""),
+        only=p.both(calls_described_tool, p.some_prompts(10)),
+        part="parser",
+    ),
+    incident(
+        "wrong-separator-leaks-section",
+        "tool-markup token-leak",
+        "On some prompts a call has a wrong separator, and its special tokens come as the answer. "
+        "exo-explore/exo#1757",
+        p.unparsed("content", misspelt_section),
+        only=p.both(p.calls, p.some_prompts(20)),
+        part="parser",
+    ),
+    incident(
+        "deep-call-undecodable",
+        "errors",
+        "Past 23,000 tokens, one calling turn in three yields no call that can be decoded, and "
+        "fails. drumih/turbo-fieldfare#84",
+        p.refuses("GemmaToolCallParserError.malformed", 500),
+        only=p.both(p.longer_than(23_000), p.calls, p.rate(1 / 3)),
         part="parser",
     ),
 )

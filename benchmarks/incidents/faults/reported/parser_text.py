@@ -111,6 +111,14 @@ def up_to_callless_block(text: str) -> str:
     return text
 
 
+def switched_off(x: Exchange) -> bool:
+    return (x.body.get("chat_template_kwargs") or {}).get("enable_thinking") is False
+
+
+def all_in_reasoning(x: Exchange) -> None:
+    x.reply.reasoning, x.reply.content = x.reply.reasoning + x.reply.content, ""
+
+
 INCIDENTS = (
     incident(
         "quoted-think-splits-answer",
@@ -282,6 +290,39 @@ INCIDENTS = (
         "vllm-project/vllm#46091",
         p.rewrites_content(up_to_callless_block),
         only=p.both(p.streamed, p.has_tools),
+        part="parser",
+    ),
+    incident(
+        "switched-off-yet-all-thought",
+        "empty-answer",
+        "A server takes the template for a thinking one although its switch is off, and files the "
+        "answer as reasoning. OpenWhispr/openwhispr#809",
+        all_in_reasoning,
+        only=switched_off,
+        part="parser",
+    ),
+    incident(
+        "stray-byte-fails-parse",
+        "errors",
+        "Now and then a thought has bytes that are not UTF-8, and the parser fails a complete "
+        "reply. ggml-org/llama.cpp#27543",
+        p.refuses("The model produced output that does not match the expected format", 500),
+        only=p.both(p.reasoned, p.rate(0.01)),
+        part="parser",
+    ),
+    incident(
+        "callless-tag-cuts-whole-reply",
+        "empty-answer garbled-output tool-markup",
+        "Unstreamed, an answer that has a call's start tag and no call is cut off at that tag. "
+        "vllm-project/vllm#53297",
+        p.rewrites_content(lambda text: text.partition("<tool_call>")[0]),
+        only=p.both(
+            p.has_tools,
+            p.unless(p.streamed),
+            p.unless(p.calls_forbidden),
+            p.unless(p.forced),
+            p.unless(p.calls),
+        ),
         part="parser",
     ),
 )

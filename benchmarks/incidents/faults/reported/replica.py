@@ -5,6 +5,7 @@ from benchmarks.incidents.exchange import Call, Exchange, Trigger, incident
 from pytest_eai.records.values import CHARS_PER_TOKEN
 
 UNSYNCED_REQUESTS = 20
+SINGLE_SLOT_ENGINES = 4
 
 
 def pick_host(x: Exchange, hosts: int) -> int:
@@ -79,6 +80,10 @@ def nests_quotes(call: Call) -> bool:
 def just_registered(x: Exchange) -> bool:
     x.memory["requests"] = x.memory.get("requests", 0) + 1
     return x.memory["requests"] <= UNSYNCED_REQUESTS
+
+
+def meets_busy_engine(x: Exchange) -> bool:
+    return x.chance.random() < len(x.neighbours) / SINGLE_SLOT_ENGINES
 
 
 INCIDENTS = (
@@ -222,6 +227,59 @@ INCIDENTS = (
         "vercel/ai#20934",
         p.says_instead(""),
         only=p.both(p.streamed, p.has_tools, p.reasoned, p.answered, p.rate(0.25), p.rate(22 / 51)),
+        part="replica",
+    ),
+    incident(
+        "shuffled-to-busy-engine",
+        "errors uneven-fleet",
+        "A router picks one of four single-slot engines at random, and a busy one denies the "
+        "request. BerriAI/litellm#1273",
+        p.refuses("slot unavailable", 503),
+        only=meets_busy_engine,
+        part="replica",
+    ),
+    incident(
+        "sticky-backend-lacks-model",
+        "errors uneven-fleet",
+        "One of two backends lists a model that it does not serve, and sticky sessions keep going "
+        "there. maiphucgiang/codebuddy2api#11",
+        p.refuses("model service info not found", 404),
+        only=p.some_prompts(2, head=200),
+        part="replica",
+    ),
+    incident(
+        "deaf-rank-gives-blank-body",
+        "empty-answer errors",
+        "One rank of a cluster is alive and not listening, so requests get status 200 and an empty "
+        "body. jundot/omlx#2708",
+        p.sends_nothing,
+        part="replica",
+    ),
+    incident(
+        "routed-to-host-without-address",
+        "errors uneven-fleet",
+        "A router picks a host whose address is not set, and does not fall back. "
+        "decolua/9router#2887",
+        p.refuses("Invalid URL: ", 502),
+        only=p.rate(0.5),
+        part="replica",
+    ),
+    incident(
+        "some-hosts-stream-nothing",
+        "errors uneven-fleet empty-answer",
+        "Now and then a host opens a stream and sends nothing, which its router turns into an "
+        "error. diegosouzapw/OmniRoute#1846",
+        p.refuses("Stream ended before producing useful content", 502),
+        only=p.both(p.streamed, p.rate(0.03)),
+        part="replica",
+    ),
+    incident(
+        "no-prefill-pod-under-load",
+        "errors",
+        "A lone request works, but with long prompts in flight the router finds no prefill pod for "
+        "most. vllm-project/aibrix#1714",
+        p.refuses("failed to select target pod", 503),
+        only=p.both(lambda x: sum(other.length for other in x.neighbours) >= 16_000, p.rate(0.97)),
         part="replica",
     ),
 )

@@ -9,6 +9,7 @@ from pytest_eai.records.values import CHARS_PER_TOKEN
 
 DRAFT_CHARS = 3 * CHARS_PER_TOKEN
 DRAFT_BLOCK_CHARS = 64 * CHARS_PER_TOKEN
+SOUND_DRAW_CHARS = 1000 * CHARS_PER_TOKEN
 
 
 def same_draws(x: Exchange) -> None:
@@ -188,6 +189,41 @@ def drops_words(x: Exchange) -> None:
         return re.sub(r" \w+", lambda word: "" if x.chance.random() < 0.02 else word[0], text)
 
     p.rewrites_output(thinned)(x)
+
+
+def draws_invalid_token(x: Exchange) -> None:
+    text = x.reply.content
+    at = x.chance.randrange(len(text) + 1)
+    x.reply.content = text and f"{text[:at]}\ufffd{text[at + CHARS_PER_TOKEN :]}"
+
+
+def draws_badly_late(x: Exchange) -> None:
+    def spoiled(text: str, sound: int) -> str:
+        return text[:sound] + p.rubbish(x, max(len(text) - sound, 0))
+
+    reply = x.reply
+    left = max(SOUND_DRAW_CHARS - len(reply.reasoning), 0)
+    reply.reasoning = spoiled(reply.reasoning, SOUND_DRAW_CHARS)
+    reply.content = spoiled(reply.content, left)
+
+
+def takes_other_row(x: Exchange) -> None:
+    """A greedy request stays greedy. The row of a greedy request has a temperature of 1."""
+    others = [other for other in x.neighbours if p.sampled(other) != p.sampled(x)]
+    if others and x.chance.random() < 0.5:
+        theirs = x.chance.choice(others).body
+        p.drops(*p.PER_ROW_SETTINGS)(x)
+        x.body.update({name: theirs[name] for name in p.PER_ROW_SETTINGS if name in theirs})
+        if p.sampled(x):
+            x.body["temperature"] = 1
+
+
+def in_batch_with_greedy(x: Exchange) -> bool:
+    """The proxy cannot fail what is under way, so those that join that batch fail in its place."""
+    if not p.sampled(x):
+        x.memory["batch"] = list(x.neighbours)
+        return True
+    return any(other is held for other in x.neighbours for held in x.memory.get("batch", ()))
 
 
 INCIDENTS = (
@@ -496,6 +532,57 @@ INCIDENTS = (
         "After an update of the runtime, even a `logit_bias` of 100 has no effect. "
         "lmstudio-ai/lmstudio-bug-tracker#1932",
         p.drops("logit_bias"),
+        part="sampler",
+    ),
+    incident(
+        "nucleus-draws-invalid-token",
+        "garbled-output",
+        "With `top_p`, one request in 10,000 gets a token that is not in the vocabulary. "
+        "NVIDIA/TensorRT-LLM#1590",
+        draws_invalid_token,
+        only=p.both(p.sampled, lambda x: x.body.get("top_p", 1) < 1, p.rate(0.0001)),
+        part="sampler",
+    ),
+    incident(
+        "device-draws-fail-late",
+        "garbled-output",
+        "Sampling on the device gives bad tokens once a reply is about 1,000 tokens long. "
+        "tenstorrent/tt-metal#31321",
+        draws_badly_late,
+        only=p.sampled,
+        part="sampler",
+    ),
+    incident(
+        "settings-on-wrong-row",
+        "hidden-sampling cross-talk",
+        "In a batch of greedy and sampled requests, the logits are reordered and their settings "
+        "are not. vllm-project/vllm#1179",
+        takes_other_row,
+        part="sampler",
+    ),
+    incident(
+        "sampler-order-crashes-chat",
+        "errors",
+        "With a custom order of samplers, any chat request crashes the server. "
+        "ikawrakow/ik_llama.cpp#575",
+        p.refuses("The server closed the connection", 502),
+        part="sampler",
+    ),
+    incident(
+        "zero-temperature-fails-batch",
+        "errors parameter-fallback",
+        "A request at temperature 0 fails, and so do sound ones that run at the same time. "
+        "triton-inference-server/tensorrtllm_backend#464",
+        p.refuses("temperature penalty param (0.0) is out of limits"),
+        only=in_batch_with_greedy,
+        part="sampler",
+    ),
+    incident(
+        "seed-forces-greedy",
+        "hidden-sampling identical-repeats",
+        "Any `seed` sets the temperature to 0, so all seeds give one reply. ollama/ollama#5044",
+        p.sets(temperature=0),
+        only=lambda x: "seed" in x.body,
         part="sampler",
     ),
 )

@@ -242,6 +242,34 @@ def talks_to_itself(x: Exchange) -> None:
         p.says(x, (turn * 200)[:8000], ended="length")
 
 
+def flushes_system_alone(x: Exchange) -> None:
+    turns = []
+    for message in x.messages:
+        if turns and (turns[-1]["role"], message["role"]) == ("system", "user"):
+            turns += [{"role": "user", "content": ""}, {"role": "assistant", "content": ""}]
+        turns.append(message)
+    x.body["messages"] = turns
+
+
+def plays_both_sides(x: Exchange) -> None:
+    more = (
+        "\n### User:\nThat is good to know. What else can you tell me?"
+        "\n### Assistant:\nThat depends on what you would like to hear about."
+        "\n### User:\nNothing for now, thank you.\n### Assistant:\nYou are welcome."
+    )
+    for stop in p.stop_strings(x):
+        more = more.partition(stop)[0]
+    p.says(x, x.reply.content + more)
+
+
+def earlier_turns(x: Exchange) -> list[JsonObject]:
+    roles = [message["role"] for message in x.messages]
+    asked = max((n for n, role in enumerate(roles) if role == "user"), default=0)
+    if "assistant" not in roles[:asked]:
+        return []
+    return [message for message in x.messages[:asked] if message["role"] not in p.INSTRUCTIONS]
+
+
 INCIDENTS = (
     incident(
         "empty-call-list-blanks-turn",
@@ -481,6 +509,32 @@ INCIDENTS = (
         p.loses(lambda x: x.of_role("system")),
         talks_to_itself,
         only=lambda x: x.of_role("system"),
+        part="template",
+    ),
+    incident(
+        "system-flushed-as-own-turn",
+        "prompt-template",
+        "The template is written out too early, so a system message gets an empty turn of its "
+        "own. ollama/ollama#1426",
+        flushes_system_alone,
+        only=p.follows("system", "user"),
+        part="template",
+    ),
+    incident(
+        "answer-plays-both-sides",
+        "token-leak prompt-template garbled-output",
+        "The model does not end its turn, and one reply holds several turns of made-up dialogue. "
+        "vllm-project/vllm#2250",
+        plays_both_sides,
+        only=p.both(p.unless(p.has_schema), p.answered),
+        part="template",
+    ),
+    incident(
+        "second-turn-forgets-first",
+        "prompt-dropped prompt-template context-truncated",
+        "The template is right for one exchange only, and after it the model forgets the history. "
+        "oobabooga/textgen#3295",
+        p.loses(earlier_turns),
         part="template",
     ),
 )

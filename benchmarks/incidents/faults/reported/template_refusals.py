@@ -202,4 +202,21 @@ INCIDENTS = (
         only=lambda x: any(message["role"] == "system" for message in x.messages[1:]),
         part="template",
     ),
+    incident(
+        "two-questions-stall",
+        "errors",
+        "Two user messages in a row cannot be assembled, and the request hangs until it times "
+        "out. inferencerlabs/inferencer-feedback#122",
+        p.refuses("Upstream request timeout", 504),
+        only=p.follows("user", "user"),
+        part="template",
+    ),
+    incident(
+        "template-syntax-unknown",
+        "errors",
+        "The server's template engine cannot parse the model's template, so each chat fails. "
+        "voideditor/void#238",
+        p.refuses("Error rendering prompt with jinja template: Expected closing statement token"),
+        part="template",
+    ),
 )
