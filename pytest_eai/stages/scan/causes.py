@@ -24,6 +24,7 @@ class Cause(NamedTuple):
     remedy: str = ""  # in place of the catalogue's, which goes by the symptom
 
 
+RULED_OUT = " Load and caching were ruled out."
 REPLICA = Cause(
     "some of the replicas",
     "Compare the replicas' images, weights and launch arguments, or pin one provider.",
@@ -59,11 +60,20 @@ BESIDE_GRAMMAR = Cause(
 )
 # When a server fails: before the model writes, or on what it has written.
 READING, WRITING = Cause("chat template"), Cause("parser")
-SHARED_PARSER = Cause(
+_SHARED_PARSER = Cause(
     "a parser that requests share, or the kernels that run a batch",
     "Check that the parsers are up to date, and try a lower batch size.",
 )
+# What an experiment points to instead, if the fault looks like a parser's.
+_IF_PARSED = {
+    LOAD: _SHARED_PARSER,
+    BY_PROMPT: Cause(
+        "the parser, on what the model writes for some prompts, or else the kernels",
+        "Check that the parsers are up to date, the attention backend and chunked prefill.",
+    ),
+}
 _LENGTH = Cause("the kernels, on long prompts", KERNELS)
+PARSER_OR_MODEL = {each.part for each in _IF_PARSED.values()}
 _LENGTH_FIRST = Cause(
     "the kernels, on long prompts, or else the parser",
     "Check the attention backend and RoPE scaling, and that the parsers are up to date.",
@@ -185,9 +195,10 @@ _PARSED = (_CALL_PARSER, _REASONING, _EARLY_GRAMMAR)
 _IN_THE_REPLY = ("tool-markup", "tool-arguments", "empty-answer", "garbled-output", "repetition")
 
 
-def if_unwritten(cause: Cause | None) -> Cause | None:
-    """Gives the cause of an empty answer for which the server counts hardly a token."""
-    return _UNWRITTEN if cause in _PARSED else cause  # no parser can lose what was never written
+def if_unwritten(cause: Cause | None, needs: Collection[str]) -> Cause | None:
+    """Gives the cause of an empty answer for which the server counts hardly a token. No parser can
+    lose what was never written, but no model knows whether it is streamed."""
+    return _UNWRITTEN if cause in _PARSED and MODES.isdisjoint(needs) else cause
 
 
 def joined(sign: str, cause: Cause | None, others: Collection[Cause | None]) -> Cause | None:
@@ -222,7 +233,7 @@ GROUPS = {
 }
 
 
-def _of_an_error(sign: str, needed: set[str], shown: Collection[Cause], words: str) -> Cause | None:
+def _of_an_error(sign: str, needed: set[str], shown: Collection[Cause], words: str) -> Cause:
     """Names the two parts that are likeliest to have raised an error, by all that is known."""
     is_of_size = LOAD in shown or any("tokens of prompt" in each for each in needed)
     is_read = READING in shown or (sign == REFUSED and WRITING not in shown)
@@ -243,7 +254,7 @@ def _of_an_error(sign: str, needed: set[str], shown: Collection[Cause], words: s
     named = dict.fromkeys(part for part, holds in evidence if holds and part != ruled_out)
     parts = [f"the {part}" for part in named]
     if not parts:  # it hits any request
-        return PASSING if sign in _PASSING else None
+        return PASSING
     other = parts[1] if is_of_size else "a gateway"
     return Cause(f"{parts[0]} or {other}", _SEE_THE_LOG)
 
@@ -262,11 +273,13 @@ def cause_of(
     needed = {each for trigger in needs for each in scope.implied_by(trigger)}
     usual = _CALL_PARSER if sign == "empty" and IN_A_CALL in needed else usual
     by_weight = STATE, REPLICA, CACHE, CACHE_OR_LENGTH, BY_PROMPT, BESIDE_GRAMMAR, LOAD, RENDERING
-    first = next((each for each in (*by_weight, TEXT, UNBATCHED, PASSING) if each in shown), None)
+    first = next((each for each in (*by_weight, TEXT, UNBATCHED) if each in shown), None)
     is_error = code == "errors" and sign in (*BREAKS, REFUSED, *_PASSING)
     if first and not (is_error and first == LOAD):
         is_parsed = (usual in _PARSED and sign != "changed") or code == "token-leak"
-        return SHARED_PARSER if first == LOAD and is_parsed else first
+        return _IF_PARSED.get(first, first) if is_parsed else first
+    if PASSING in shown:
+        return _of_an_error(REFUSED_ONCE, set(), shown, words)
     # A reply's length is learned from a request before it, which is not what matters then.
     if needed & ON_A_HIT and WORDS["again:limit"] not in needed:
         return CACHE

@@ -155,7 +155,7 @@ async def _examine(follow_up: FollowUp, found: Found) -> None:
         found.shown = [causes.TEXT]
         found.tried += " It also happens when the same JSON is asked for without a schema."
     elif any(e and found.is_shown_by(e) for e in anew):
-        found.tried += " Load and caching were ruled out."
+        found.tried += causes.RULED_OUT
         found.likely = [each for each in found.likely if each not in causes.ON_A_HIT]
         if found.miss.sign in BREAKS and found.repeatable and LOW_LIMIT not in found.features:
             await _try_a_short_reply(follow_up, found)
@@ -174,15 +174,21 @@ async def _ask_later(follow_up: FollowUp, found: Found) -> None:
 async def _try_without_groups(follow_up: FollowUp, found: Found, count: int) -> None:
     """Notes a group of features that a fault needs, where it is too rare to be shrunk."""
     cases = _cases(found)
+    changes = []
     for group, words in causes.GROUPS.items():
         having = [[n for n, v in e.shape.items() if WORDS.get(f"{n}:{v}") in words] for e in cases]
         others = [e.shaped(**dict.fromkeys(of, "")) for e, of in zip(cases, having, strict=True)]
-        if not (all(having) and all(each.can_show(found.miss) for each in others)):
+        changes += [(f"without {group}", words, others)] * all(having)
+    is_untried = "streamed" not in found.triggers and not follow_up.asker.streams_only
+    if is_untried and all(each.mode == "streamed" for each in cases):
+        changes.append(("unstreamed", {"streamed"}, [each.shaped(stream="") for each in cases]))
+    for change, words, others in changes:
+        if not all(each.can_show(found.miss) for each in others):
             continue
         turns = _turns(others, max(count, _AT_ONCE))  # at the load at which it was counted
         if _is_gone(found, await asyncio.gather(*map(follow_up.attempt, turns)), 1):
             found.likely = [*found.likely, *(each for each in cases[0].features if each in words)]
-            found.tried += f" It goes away without {group}."
+            found.tried += f" It goes away {change}."
             return
 
 

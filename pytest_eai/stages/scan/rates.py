@@ -25,6 +25,7 @@ ALPHA = false_alarms.SCAN / 30  # a scan makes up to about thirty such tests
 _ALLOWED_SLIPS = {Strength.SLIP: 0.2, Strength.HINT: 0.1, Strength.PROOF: 0.1}
 _TOP_UPS = (10, 20, 40, 60)
 _CRASH_TOP_UPS = (16, 32, 64, 128, 256)
+_DEAR_TRIES = 12
 _PASSING_ERRORS = 0.02  # of requests: as many as may end in errors in an eval
 _RESTART_TRIES = 100  # with hardly an error, which show that the earlier ones have passed
 _ALONE_TRIES = 48
@@ -238,9 +239,14 @@ async def passing_errors(follow_up: FollowUp, sign: str) -> Found | None:
     def chance(misses: int, tries: int) -> float:
         return at_least(misses, tries, _PASSING_ERRORS) if misses else 1.0
 
-    cheap = [each.case for each in hit if each.case.is_cheap]
+    cases = [each.case for each in hit if each.case.is_cheap]
+    counts: Sequence[int] = _CRASH_TOP_UPS
+    if not cases:  # only long prompts or replies meet it
+        cases = [each.case for each in hit if not each.case.shows_once]
+        counts = (_DEAR_TRIES,) if len(cases) >= _SEVERAL else ()
+        found.likely = [*found.likely, *(e for case in cases for e in case.described((), ()))]
     found.misses = found.tries = 0
-    async for _ in _topped_up(follow_up, found, cheap, _CRASH_TOP_UPS if cheap else ()):
+    async for _ in _topped_up(follow_up, found, cases, counts):
         again = chance(found.misses, found.tries)
         in_all = chance(misses + found.misses, tries + found.tries)
         if again < ALPHA or (in_all < ALPHA and found.misses >= _SEVERAL):

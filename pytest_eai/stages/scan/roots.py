@@ -49,10 +49,16 @@ def root_of(finding: ProbeFinding, findings: Sequence[ProbeFinding]) -> ProbeFin
     return finding if root is finding else root_of(root, findings)
 
 
+def spoils_everything(finding: ProbeFinding) -> bool:
+    """Says whether a finding may lie behind any other, so that it should be fixed first."""
+    return _harm(finding) <= _Harm.WRITING and IN_AN_AGENT_RUN not in finding.features
+
+
 def _rank(finding: ProbeFinding) -> tuple[object, ...]:
     """Orders findings from the deepest cause, and then from the best known and the widest."""
     is_unshrunk = IN_AN_AGENT_RUN in finding.features
-    is_vague = finding.basis == "rate", not _is_traced(finding), ALSO_ANSWERED in finding.what
+    is_passing = finding.part == causes.PASSING.part or ALSO_ANSWERED in finding.what
+    is_vague = finding.basis == "rate", not _is_traced(finding), is_passing
     narrowness = bool(finding.subject), len(finding.triggers), -finding.misses
     return not finding.part, is_unshrunk, _harm(finding), *is_vague, *narrowness
 
@@ -80,12 +86,12 @@ def _harm(finding: ProbeFinding) -> _Harm:
 def _accounts_for(root: ProbeFinding, other: ProbeFinding) -> bool:
     if "errors" in (root.code, other.code):
         is_telling = _OWN_WORDS.search(root.what) or IN_AN_AGENT_RUN in other.features
-        is_same = root.code == other.code and root.what.removesuffix(ALSO_ANSWERED) in other.what
-        return is_same and bool(is_telling)
+        error = root.what.rpartition("In one, ")[2].removesuffix(ALSO_ANSWERED)
+        return root.code == other.code and error in other.what and bool(is_telling)
     is_rate, harm = other.basis == "rate", _harm(root)
     if harm == _Harm.LITTLE or not (is_rate or (other.may_be_effect and _reaches(root, other))):
         return False
-    if other.part == causes.SHARED_PARSER.part:  # it needs load
+    if other.part in causes.PARSER_OR_MODEL:
         return harm == _Harm.WRITING
     # A fault of a few replies does not break a setting or a constraint on every try.
     is_often = scope.share(root) >= _OFTEN

@@ -33,17 +33,24 @@ def assign_causes(found: Sequence[Found], first: Sequence[Outcome]) -> None:
         kinds = each.outcomes[0].case.kinds if each.repeatable else []
         subject = miss.subject or next(iter(kinds), "")
         each.cause = causes.cause_of(miss.code, miss.sign, needs, subject, each.shown, miss.what)
+        if each.cause == causes.CACHE and causes.RULED_OUT in each.tried:
+            if miss.sign == "cache":
+                each.cause = causes.NOISE
+            else:  # it needs a request before it, which had the same fresh opening
+                each.tried = each.tried.replace(causes.RULED_OUT, "")
         if miss.sign == "empty" and all(map(_is_unwritten, each.outcomes)):
-            each.cause = causes.if_unwritten(each.cause)
+            each.cause = causes.if_unwritten(each.cause, needs)
     # A basic request is never shrunk, so one that was tells more about the same miss.
     shrunk = {e.miss.sign: e.cause for e in found[::-1] if not (_is_basic(e) or e.miss.rare)}
     for each in (each for each in found if _is_basic(each) and not each.shown):
-        each.cause = shrunk.get(each.miss.sign) or each.cause
+        if (cause := shrunk.get(each.miss.sign)) not in (None, causes.PASSING):
+            each.cause = cause
     # A part that is seen to fail by itself accounts for more of the same, whatever that needs.
     plain = {each.cause for each in found if each.basis == "fault" and not each.miss.rare}
     for each in found:
         usual = causes.cause_of(each.miss.code, each.miss.sign, ())
-        each.cause = usual if usual and usual in plain and not each.shown else each.cause
+        if usual and usual in plain and not each.shown and each.miss.code != "errors":
+            each.cause = usual
     for each in found:
         others = [one.cause for one in found if not (one.shared or one.miss.rare)]
         each.cause = causes.joined(each.miss.sign, each.cause, others)
@@ -94,7 +101,7 @@ def may_be_effect(found: Found) -> bool:
     """Says whether a fault that spoils replies could be all there is to a finding."""
     miss = found.miss
     if found.shown:
-        return found.cause == causes.SHARED_PARSER
+        return bool(found.cause and found.cause.part in causes.PARSER_OR_MODEL)
     if miss.strength == Strength.PROOF:
         return miss.sign in PROOFS_THAT_FOLLOW
     # Noise does not change a value in one way every time.

@@ -19,7 +19,7 @@ from pytest_eai.stages.scan.misses import REFUSED
 from pytest_eai.stages.scan.probes import counts
 from pytest_eai.stages.scan.probes.reasoning import BESIDE, GROWN, GROWTH, THOUGHT
 from pytest_eai.stages.scan.rates import ALPHA, EVERY_REPLY, excess_p_value
-from pytest_eai.stages.scan.roots import root_of
+from pytest_eai.stages.scan.roots import root_of, spoils_everything
 from pytest_eai.stages.scan.scope import covers, id_of, is_intermittent
 
 _GRAVEST_FIRST: tuple[Status, ...] = ("failed", "unmeasured", "warned", "accepted", "excused")
@@ -79,8 +79,9 @@ def judge_scan(endpoint: Measurement, reference: Measurement | None) -> ScanVerd
     distinct: dict[tuple[str, Status], ProbeFinding] = {}
     for finding in (each for probe in probes for each in probe.findings):
         distinct.setdefault((finding.id, finding.status), finding)
+    findings = sorted(distinct.values(), key=spoils_everything, reverse=True)
     # With no reasoning parser a grammar starts at once, and other findings follow from that.
-    findings = sorted(distinct.values(), key=_shows_no_reasoning_parser, reverse=True)
+    findings.sort(key=_shows_no_reasoning_parser, reverse=True)
     notes, statuses = tuple(_notes(findings)), {probe.status for probe in probes}
     remarks = tuple(_remarks(own, findings))
     if "failed" in statuses:

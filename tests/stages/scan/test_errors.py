@@ -58,6 +58,15 @@ def test_errors_in_one_request_of_twenty_fail():
     assert "passing-errors" in only_note(when(every(20), crashes), CALLS, TEXT, DRAWN, "load")
 
 
+def test_errors_that_a_retry_hides_fail_though_only_long_prompts_meet_them():
+    def is_new_and_long(x):
+        return x.length > 4000 and x.memory.setdefault(x.prompt, x) is x
+
+    text = only_note(when(is_new_and_long, crashes), "long prompts")
+    assert ids_in(text)[0].startswith("errors/passing-errors")
+    assert parts_named(text) == {"kernels", "cache"}
+
+
 def test_a_replica_that_lacks_the_model_is_found_though_it_gets_the_first_request():
     asked = itertools.count()
     lacks_it = when(lambda _: next(asked) % 3 == 0, p.refuses("The model does not exist.", 404))

@@ -129,3 +129,19 @@ def test_a_fault_that_needs_load_is_not_said_to_need_none_because_another_is_the
     notes = {each.code: each.text for each in scan(fault, MODEL, 0, probes=[TEXT]).summary.notes}
     assert "It happens under load" in notes["token-leak"]
     assert "Load and caching were ruled out" in notes["garbled-output"]
+
+
+@pytest.mark.slow
+def test_a_rare_fault_that_only_streams_have_may_be_a_gateways():
+    fault = when(p.both(p.streamed, p.rate(0.1)), p.writes_nothing)
+    assert parts_named(only_note(fault, TEXT, CALLS, reference=sound)) == {"parser", "gateway"}
+
+
+@pytest.mark.slow
+def test_a_cache_that_was_ruled_out_is_not_blamed():
+    def is_asked_again(x):
+        return "Once more" in x.prompt
+
+    text = only_note(when(is_asked_again, p.babbles), "prefix cache")
+    assert "Load and caching were ruled out" in text
+    assert "cache" not in parts_named(text)
