@@ -370,7 +370,7 @@ async def test_a_rambling_model_is_not_heard_out(streams, monkeypatch):
     [
         (error(401, "No"), "key", "api_key_env", 1),
         (error(403, "No"), "key", "Check the key", 4),
-        (error(404, "No"), "not-found", "base_url", 1),
+        (error(404, "No"), "not-found", "base_url", 4),
         (error(402, "No"), "credit", "Add credit", 1),
         (error(500, "No"), "server-error", "log", 5),
         (error(400, "No"), "refused", "extra_body", 14),
