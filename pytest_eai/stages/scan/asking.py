@@ -47,7 +47,7 @@ Codes = Callable[[], str]  # gives a new one at each call
 HEEDS_SWITCH = "the template's switch"  # a measure: 1 if it turns thinking off, 0 if another must
 DEAR = 4000  # tokens of prompt, which are too many to send often
 _LETTERS = "BCDFGHJKMNPQRSTVWXZ"
-SHORTEST_LONG = 250  # tokens. Any prompt may have that many
+_SHORTEST_LONG = 250  # tokens. Any prompt may have that many
 _HELD_BACK = 16  # tokens of its window that a server may leave unused
 _A_START = 256  # tokens, which show whether a reply opens with reasoning
 _SPARE = 3  # tokens, which are fewer than one step of speculative decoding may write
@@ -153,9 +153,7 @@ class Case(ABC):
 
     def described(self, names: Iterable[str], kinds: Iterable[str]) -> list[str]:
         words = [FEATURES[n][self.shape[n]] for n in names if n in FEATURES and n != "stream"]
-        if self.length > SHORTEST_LONG:
-            words.append(f"from about {self.length:,} tokens of prompt")
-        return [*words, *(f"with {kind}" for kind in kinds)]
+        return [*words, *from_length(self.length), *(f"with {kind}" for kind in kinds)]
 
     def focused_on(self, miss: Miss) -> "Case":
         """Gives the form of this case that tells most about a miss."""
@@ -176,7 +174,7 @@ class Case(ABC):
                 other, easier = plainer.split(":")
                 if other == name or other not in self.shape:
                     yield f"{name} to {plainer}", self.shaped(**{name: "", other: easier})
-        if self.length > SHORTEST_LONG:
+        if self.length > _SHORTEST_LONG:
             yield f"half of {self.length}", self.shaped(length=str(self.length // 2))
             yield "a quarter less", self.shaped(length=str(self.length * 3 // 4))
         kinds, middle = self.kinds, len(self.kinds) // 2
@@ -469,6 +467,11 @@ class Asker:
         miss = Miss("errors", failure.cause, Strength.PROOF, what)
         is_unowed = is_too_long and case.is_basic and bool(case.length)
         return replace(miss, certain=failure.cause.endswith("refused"), may_be_sound=is_unowed)
+
+
+def from_length(tokens: int) -> list[str]:
+    """Words a prompt's length as a trigger, if it is long enough to be one."""
+    return [f"from about {tokens:,} tokens of prompt"] if tokens > _SHORTEST_LONG else []
 
 
 def _twin(question: Question, again: str, codes: Codes) -> Question:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from pytest_eai.records.faults import KERNELS, TEMPLATE, remedy_for
+from pytest_eai.records.faults import KERNELS, TEMPLATE, NoteCode, remedy_for
 from pytest_eai.stages.scan import scope
 from pytest_eai.stages.scan.misses import BREAKS, REFUSED, REFUSED_ONCE, RETRIED
 from pytest_eai.stages.scan.rewrites import BEGUN, ENDS, FIELDS, QUOTING, SELDOM, SPELLINGS
@@ -257,6 +257,12 @@ def _of_an_error(sign: str, needed: set[str], shown: Collection[Cause], words: s
         return PASSING
     other = parts[1] if is_of_size else "a gateway"
     return Cause(f"{parts[0]} or {other}", _SEE_THE_LOG)
+
+
+def by_symptom(code: NoteCode, sign: str) -> Cause:
+    """Gives the part and the remedy for a miss of which nothing more is known."""
+    part, remedy = cause_of(code, sign, ()) or ("", "")
+    return Cause(part, remedy or remedy_for(code, sign))
 
 
 def cause_of(

@@ -178,7 +178,8 @@ async def _try_without_groups(follow_up: FollowUp, found: Found, count: int) -> 
     for group, words in causes.GROUPS.items():
         having = [[n for n, v in e.shape.items() if WORDS.get(f"{n}:{v}") in words] for e in cases]
         others = [e.shaped(**dict.fromkeys(of, "")) for e, of in zip(cases, having, strict=True)]
-        changes += [(f"without {group}", words, others)] * all(having)
+        if all(having):
+            changes.append((f"without {group}", words, others))
     is_untried = "streamed" not in found.triggers and not follow_up.asker.streams_only
     if is_untried and all(each.mode == "streamed" for each in cases):
         changes.append(("unstreamed", {"streamed"}, [each.shaped(stream="") for each in cases]))

@@ -11,7 +11,7 @@ from pytest_eai.records import false_alarms
 from pytest_eai.records.reply import Reply
 from pytest_eai.records.words import commonest, listed
 from pytest_eai.stages.scan import causes, scope
-from pytest_eai.stages.scan.asking import Case, Outcome
+from pytest_eai.stages.scan.asking import Case, Outcome, from_length
 from pytest_eai.stages.scan.blame import STRAYS_AS_PROOFS, STRAYS_TO_FAIL
 from pytest_eai.stages.scan.follow_up import FollowUp, Found, cost
 from pytest_eai.stages.scan.misses import ALSO_ANSWERED, RETRIED, Miss, Strength
@@ -244,7 +244,7 @@ async def passing_errors(follow_up: FollowUp, sign: str) -> Found | None:
     if not cases:  # only long prompts or replies meet it
         cases = [each.case for each in hit if not each.case.shows_once]
         counts = (_DEAR_TRIES,) if len(cases) >= _SEVERAL else ()
-        found.likely = [*found.likely, *(e for case in cases for e in case.described((), ()))]
+        found.likely = [*found.likely, *(e for case in cases for e in from_length(case.length))]
     found.misses = found.tries = 0
     async for _ in _topped_up(follow_up, found, cases, counts):
         again = chance(found.misses, found.tries)

@@ -10,7 +10,7 @@ from pytest_eai.records.probes import ProbeFinding, ProbeResult, ProbeSet
 from pytest_eai.records.words import counted
 from pytest_eai.stages.scan import experiments, mixes, rates, scope, tracing
 from pytest_eai.stages.scan.asking import Outcome
-from pytest_eai.stages.scan.causes import cause_of
+from pytest_eai.stages.scan.causes import by_symptom
 from pytest_eai.stages.scan.follow_up import EASY_PROBES, FollowUp, Found
 from pytest_eai.stages.scan.live_reference import LiveReference, ask_reference, retest, takes
 from pytest_eai.stages.scan.misses import MISPLACED, REFUSED_ONCE, RETRIED
@@ -146,8 +146,7 @@ def _result(
         signs = [each.miss.sign for each in slips]
         usual = [each for each in slips if each.miss.sign == max(signs, key=signs.count)]
         miss, shown = usual[0].miss, tuple(examples.of(each.exchange) for each in usual[:2])
-        part, remedy = cause_of(miss.code, miss.sign, ()) or ("", "")
-        remedy = remedy or remedy_for(miss.code, miss.sign)
+        part, remedy = by_symptom(miss.code, miss.sign)
         rate = ProbeFinding(
             miss.code, "rate", miss.what, "rate", name, remedy=remedy, examples=shown, part=part
         )

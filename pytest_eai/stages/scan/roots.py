@@ -7,9 +7,9 @@ from http import HTTPStatus
 
 from pytest_eai.records.probes import ProbeFinding
 from pytest_eai.stages.scan import causes, scope
-from pytest_eai.stages.scan.asking import SHORTEST_LONG
+from pytest_eai.stages.scan.asking import from_length
 from pytest_eai.stages.scan.blame import UNDER_A_GRAMMAR
-from pytest_eai.stages.scan.misses import ALSO_ANSWERED
+from pytest_eai.stages.scan.misses import ALSO_ANSWERED, Miss, Strength
 from pytest_eai.stages.scan.probes.parts import QUESTION
 from pytest_eai.stages.scan.shapes import IN_A_CALL, IN_AN_AGENT_RUN
 
@@ -18,9 +18,10 @@ _NO_CALL = ("choice-named", "choice-required", "no-call", "call-off-schema", "ca
 # A reply that is rubbish differs on every try, and may go on until something cuts it.
 _OF_RUBBISH = ("temperature", "top_p", "top_k", "min_p", "seed", "cap", "default")
 # No model causes these signs by itself, but a fault that spoils its replies does.
-PROOFS_THAT_FOLLOW = (*_NO_JSON, *_NO_CALL, *_OF_RUBBISH, "empty", "loop")
+_PROOFS_THAT_FOLLOW = (*_NO_JSON, *_NO_CALL, *_OF_RUBBISH, "empty", "loop")
 
-_GARBLES = ("uneven-fleet", "cross-talk", "garbled-output", "repetition")
+# Of the findings that share a cause, these stand first, since the others are their effects.
+GARBLES = ("uneven-fleet", "cross-talk", "garbled-output", "repetition")
 _OF_TEXT = ("prompt-dropped", "empty-answer", "garbled-output", "token-leak")
 _OF_CALLS = ("tool-markup", "tool-arguments", "empty-answer")
 _SPOILS_CALLS = ("no-call", "call-as-text", "leaked", "name", "keys", "extra-call", "empty")
@@ -40,6 +41,11 @@ class _Harm(IntEnum):
     SOME_ANSWERS = 4
     CALLS = 5
     LITTLE = 6
+
+
+def may_follow(miss: Miss) -> bool:
+    """Says whether a reply that another fault has spoilt could show this miss."""
+    return miss.strength < Strength.PROOF or miss.sign in _PROOFS_THAT_FOLLOW
 
 
 def root_of(finding: ProbeFinding, findings: Sequence[ProbeFinding]) -> ProbeFinding:
@@ -75,7 +81,7 @@ def _harm(finding: ProbeFinding) -> _Harm:
         return _Harm.EVERY_ANSWER
     if finding.part in causes.IN_THE_MODEL:
         return _Harm.WRITING
-    if finding.code in _GARBLES and finding.sign != "stop":
+    if finding.code in GARBLES and finding.sign != "stop":
         return _Harm.TEXT
     if is_empty:
         return _Harm.SOME_ANSWERS
@@ -109,15 +115,13 @@ def _accounts_for(root: ProbeFinding, other: ProbeFinding) -> bool:
 def _reaches(root: ProbeFinding, other: ProbeFinding) -> bool:
     """Says whether the other's requests had all that the root needs, as far as that is known."""
     if _is_traced(root):  # to load, a cache or a replica, which any request may meet
-        return _comes_and_goes(other) or other.code in _GARBLES
+        return _comes_and_goes(other) or other.code in GARBLES
     return scope.all_hold(_needs(root), [*_needs(other), *other.features])
 
 
 def _needs(finding: ProbeFinding) -> list[str]:
     is_of_output = finding.code == "output-cap" or finding.sign == "long-output"
-    if is_of_output or (finding.tokens or 0) <= SHORTEST_LONG:
-        return [*finding.triggers]
-    return [*finding.triggers, f"from about {finding.tokens} tokens of prompt"]
+    return [*finding.triggers, *from_length(0 if is_of_output else finding.tokens or 0)]
 
 
 def _is_traced(finding: ProbeFinding) -> bool:

@@ -7,7 +7,7 @@ from pytest_eai.stages.scan import causes
 from pytest_eai.stages.scan.asking import Outcome
 from pytest_eai.stages.scan.follow_up import Found
 from pytest_eai.stages.scan.misses import Strength
-from pytest_eai.stages.scan.roots import PROOFS_THAT_FOLLOW
+from pytest_eai.stages.scan.roots import may_follow
 from pytest_eai.stages.scan.shapes import IN_A_PLAIN_CALL
 from pytest_eai.stats.distributions import at_least
 
@@ -102,7 +102,5 @@ def may_be_effect(found: Found) -> bool:
     miss = found.miss
     if found.shown:
         return bool(found.cause and found.cause.part in causes.PARSER_OR_MODEL)
-    if miss.strength == Strength.PROOF:
-        return miss.sign in PROOFS_THAT_FOLLOW
     # Noise does not change a value in one way every time.
-    return not (found.repeatable and (miss.code, miss.strength) == _MECHANICAL)
+    return may_follow(miss) and not (found.repeatable and (miss.code, miss.strength) == _MECHANICAL)

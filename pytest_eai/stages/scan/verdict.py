@@ -19,7 +19,7 @@ from pytest_eai.stages.scan.misses import REFUSED
 from pytest_eai.stages.scan.probes import counts
 from pytest_eai.stages.scan.probes.reasoning import BESIDE, GROWN, GROWTH, THOUGHT
 from pytest_eai.stages.scan.rates import ALPHA, EVERY_REPLY, excess_p_value
-from pytest_eai.stages.scan.roots import root_of, spoils_everything
+from pytest_eai.stages.scan.roots import GARBLES, root_of, spoils_everything
 from pytest_eai.stages.scan.scope import covers, id_of, is_intermittent
 
 _GRAVEST_FIRST: tuple[Status, ...] = ("failed", "unmeasured", "warned", "accepted", "excused")
@@ -33,8 +33,6 @@ _AT_A_PROVIDER = (
     "It is a hosted service. A finding's curl command shows the fault to its provider. Once you "
     "have worked around one, list its id under `accept:` in endpoints.yaml."
 )
-# Of the findings that share a cause, these stand first, since the others are their effects.
-_ROOTS = ("uneven-fleet", "cross-talk", "garbled-output", "repetition")
 _FAR_SHORTER = 0.4
 _LIKE_GROWTH = 1.4
 _EXAMPLES = 3
@@ -348,7 +346,7 @@ def _notes(findings: Sequence[ProbeFinding]) -> Iterator[Note]:
                 by_cause[each.part or each.code].append(each)
         for alike in by_cause.values():
             if alike[0].part != RENDERING.part:  # what a template does to text is one more effect
-                alike.sort(key=lambda each: (each.code not in _ROOTS, each.code != _ROOTS[0]))
+                alike.sort(key=lambda each: (each.code not in GARBLES, each.code != GARBLES[0]))
             alike.sort(key=lambda each: each.is_effect)
             code = alike[0].code
             ids = [each.id for each in _widest(alike)]

@@ -21,7 +21,7 @@ from pytest_eai.stages.scan.agent.turn import AGENT_RUN, SALAD, SLIP, group_of, 
 from pytest_eai.stages.scan.asking import Outcome
 from pytest_eai.stages.scan.blame import Facts, blame
 from pytest_eai.stages.scan.misses import REFUSED, Strength
-from pytest_eai.stages.scan.roots import PROOFS_THAT_FOLLOW
+from pytest_eai.stages.scan.roots import may_follow
 from pytest_eai.stages.scan.shapes import IN_AN_AGENT_RUN
 from pytest_eai.wire.examples import Examples
 
@@ -193,7 +193,7 @@ class AgentFindings:
             features=(IN_AN_AGENT_RUN, *filter(None, [episode.kind and f"with {episode.kind}"])),
             tried=" ".join(filter(None, said)),
             examples=(example,),
-            may_be_effect=miss.strength < Strength.PROOF or miss.sign in PROOFS_THAT_FOLLOW,
+            may_be_effect=may_follow(miss),
         )  # fmt: skip
 
     def _result(self) -> ProbeResult:
@@ -203,8 +203,8 @@ class AgentFindings:
         for each in slips[:1]:
             miss, shown = miss_of(each), (self._examples.of(each.exchange),)
             rate = ProbeFinding(miss.code, "rate", miss.what, "rate", AGENT_RUN, examples=shown)
-            part, remedy = causes.cause_of(miss.code, miss.sign, ()) or ("", "")
-            rate = replace(rate, part=part, remedy=remedy or remedy_for(miss.code, miss.sign))
+            part, remedy = causes.by_symptom(miss.code, miss.sign)
+            rate = replace(rate, part=part, remedy=remedy)
             findings.append(replace(rate, misses=len(slips), tries=len(first)))
         result = ProbeResult(
             AGENT_RUN, "passed", self._detail(len(slips)), findings=tuple(findings),
